@@ -1,0 +1,49 @@
+"""FedAdam and its family as TensorFlow Federated computations, with a fast simulator."""
+
+import importlib
+import os
+from typing import Any
+
+from tff_fedopt.errors import DivergedError, InputError
+from tff_fedopt.installation import require_tff
+
+# TensorFlow reads these once, early. The first gives each of our sessions its own single-threaded
+# kernels and leaves the caller's TensorFlow as it is; the second is off by default on many CPUs.
+os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+# Importing TFF takes seconds, so each name is imported on first use.
+_NAMES_BY_MODULE = {
+    "algorithms": [
+        "build_fed_adagrad",
+        "build_fed_adam",
+        "build_fed_avg",
+        "build_fed_avg_m",
+        "build_fed_nova",
+        "build_fed_opt",
+        "build_fed_prox",
+        "build_fed_yogi",
+        "build_scaffold",
+    ],
+    "data.batches": ["Batches"],
+    "evaluation": ["build_fed_eval"],
+    "runtime.backends": ["set_execution_context"],
+    "simulation": ["simulate"],
+    "training.cohorts": ["LocalWork"],
+}
+_MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
+_SUBMODULES = ["aggregators", "client_work", "optimizers", "schedules"]
+__all__ = ["DivergedError", "InputError"]
+__all__ += [*_MODULE_BY_NAME, *_SUBMODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    require_tff()
+    module = importlib.import_module(f"{__name__}.{_MODULE_BY_NAME.get(name, name)}")
+    return module if name in _SUBMODULES else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+"""`tff.aggregators` factories."""
+
+from tff_fedopt.aggregators.fed_nova import FedNovaFactory
+
+__all__ = ["FedNovaFactory"]

@@ -1,0 +1,56 @@
+"""Any `tff.aggregators` factory as a weighted mean."""
+
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from tff_fedopt import tensors
+from tff_fedopt.errors import InputError
+
+Factory = tff.aggregators.WeightedAggregationFactory | tff.aggregators.UnweightedAggregationFactory
+local = tff.tensorflow.computation
+
+
+def is_weighted(factory: Factory) -> bool:
+    if not isinstance(factory, Factory):
+        raise InputError(
+            "model_aggregator must be a tff.aggregators factory, such as "
+            f"tff.learning.robust_aggregator(), but is {factory!r}."
+        )
+    return isinstance(factory, tff.aggregators.WeightedAggregationFactory)
+
+
+def is_private(process: tff.templates.AggregationProcess) -> bool:
+    """Whether differential privacy is at work anywhere inside, however it is wrapped."""
+    return tff.types.contains(
+        process.state_type,
+        lambda t: isinstance(t, tff.StructType) and "dp_event" in tff.structure.name_list(t),
+    )
+
+
+def create_weighted(
+    factory: Factory, value_type: tff.Type, weight_type: tff.Type
+) -> tff.templates.AggregationProcess:
+    """An unweighted mean is rescaled so that clients of weight zero leave its divisor.
+
+    A private one is not: its divisor must not depend on the data.
+    """
+    if is_weighted(factory):
+        return factory.create(value_type, weight_type)
+    inner = factory.create(value_type)
+    count = local(lambda weight: (1.0, tf.cast(weight > 0, tf.float32)), weight_type)
+    rescale = local(lambda mean, counts: tensors.scale(mean, counts[0] / counts[1]))
+
+    @tff.federated_computation(
+        *inner.next.type_signature.parameter, tff.FederatedType(weight_type, tff.CLIENTS)
+    )
+    def next_fn(state: Any, value: Any, weight: Any) -> Any:
+        output = inner.next(state, value)
+        mean = output.result
+        if not is_private(inner):
+            counts = tff.federated_sum(tff.federated_map(count, weight))
+            mean = tff.federated_map(rescale, (mean, counts))
+        return tff.templates.MeasuredProcessOutput(output.state, mean, output.measurements)
+
+    return tff.templates.AggregationProcess(inner.initialize, next_fn)

@@ -1,0 +1,49 @@
+"""Range checks for settings. NaN fails all of them."""
+
+import math
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+from tff_fedopt.errors import InputError
+
+
+def _require(holds: bool, name: str, requirement: str, value: Any) -> None:
+    if not holds:
+        raise InputError(f"{name} must be {requirement}, but is {value!r}.")
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and math.isfinite(value)
+
+
+def positive(**settings: Any) -> None:
+    for name, value in settings.items():
+        _require(_is_finite(value) and value > 0, name, "a positive number", value)
+
+
+def not_negative(**settings: Any) -> None:
+    for name, value in settings.items():
+        _require(_is_finite(value) and value >= 0, name, "zero or a positive number", value)
+
+
+def below_one(**settings: Any) -> None:
+    for name, value in settings.items():
+        _require(_is_finite(value) and 0 <= value < 1, name, "at least 0 and below 1", value)
+
+
+def at_least(minimum: int, **settings: Any) -> None:
+    for name, value in settings.items():
+        holds = isinstance(value, numbers.Integral) and int(value) >= minimum
+        _require(holds, name, f"a whole number, at least {minimum}", value)
+
+
+def one_of(choices: Collection[Any], **settings: Any) -> None:
+    for name, value in settings.items():
+        _require(value in choices, name, f"one of {', '.join(map(str, choices))}", value)
+
+
+def seed(**settings: Any) -> None:
+    for name, value in settings.items():
+        holds = isinstance(value, numbers.Integral) and 0 <= int(value) < 2**32
+        _require(holds, name, "a whole number from 0 to 2**32 - 1", value)

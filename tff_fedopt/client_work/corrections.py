@@ -1,0 +1,79 @@
+"""The interface by which FedProx, SCAFFOLD and your own rules change local training."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import tensorflow as tf
+
+Tensors = list[tf.Tensor]
+
+
+class Client(NamedTuple):
+    """What a correction knows of its client at the start of a round."""
+
+    server_weights: Tensors
+    hparams: Mapping[str, tf.Tensor]
+    server_state: Any
+    client_state: Any
+    population_weight: tf.Tensor
+    """The client's share of all clients' weight. Zero unless some correction has client state."""
+    full_gradient: Tensors
+    """Of the client's loss at the server's weights. Empty unless `needs_full_gradient`."""
+
+
+class LocalStep(NamedTuple):
+    weights: Tensors
+    gradients: Tensors
+    """At `weights`, on this step's batch, after any earlier correction."""
+    gradients_at: Callable[[Tensors], Tensors]
+    """On the same batch, with the same dropout, at other weights."""
+
+
+class Outcome(NamedTuple):
+    update: Tensors
+    """The server's weights minus the client's."""
+    path_length: tf.Tensor
+    """How far a constant gradient of 1 would have moved a weight. Needs `needs_path_length`."""
+
+
+class Correction:
+    """Changes the gradients of local steps. Override what you need; all of it is TensorFlow code.
+
+    `specs` describes the trainable weights. A client that is left out of a round keeps its state
+    and sends no message.
+    """
+
+    name: ClassVar[str]
+    """The key of this correction in the process's state."""
+    needs_full_gradient = False
+    needs_path_length = False
+
+    def hparams(self) -> dict[str, float]:
+        """Numbers that `set_hparams` can change."""
+        return {}
+
+    def server_state(self, specs: list[tf.TensorSpec]) -> Any:
+        """What the server keeps, and sends to each client."""
+        return ()
+
+    def client_state(self, specs: list[tf.TensorSpec]) -> Any:
+        """What a client keeps between the rounds that it takes part in."""
+        return ()
+
+    def damping(self, hparams: Mapping[str, tf.Tensor]) -> tf.Tensor | float:
+        """The multiple of `weights - server_weights` that this adds, which shortens the path."""
+        return 0.0
+
+    def start(self, client: Client) -> Any:
+        """The `memory` that each step is given."""
+        return ()
+
+    def correct(self, memory: Any, step: LocalStep) -> Tensors:
+        return step.gradients
+
+    def finish(self, client: Client, outcome: Outcome) -> tuple[Any, Any]:
+        """The client's new state, and a message for the server."""
+        return client.client_state, ()
+
+    def update_server(self, server_state: Any, message_sum: Any) -> Any:
+        return server_state

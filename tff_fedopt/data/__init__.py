@@ -1,0 +1,1 @@
+"""Sources of examples, their split into clients, and batching."""

@@ -1,0 +1,71 @@
+"""One client's batches, as row numbers into arrays."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tree
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Batches:
+    """A sequence that our backends take wherever TFF takes a `tf.data.Dataset`, and read faster.
+
+    Attributes:
+      arrays: a structure of arrays with one row an example, such as `(x, y)`.
+      rows: the rows of all batches, end to end.
+      bounds: batch `i` is `rows[bounds[i]:bounds[i + 1]]`.
+    """
+
+    arrays: Any
+    rows: np.ndarray
+    bounds: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        arrays: Any,
+        batch_size: int,
+        *,
+        epochs: int = 1,
+        shuffle: np.random.Generator | None = None,
+    ) -> "Batches":
+        """Every row once an epoch; the last batch of an epoch may be short."""
+        sizes = {len(array) for array in tree.flatten(arrays)}
+        if len(sizes) != 1 or batch_size < 1:
+            raise ValueError(
+                f"Batches need arrays of one length and a positive batch size, but got lengths "
+                f"{sorted(sizes)} and batch size {batch_size}."
+            )
+        (size,) = sizes
+        order = np.arange if shuffle is None else shuffle.permutation
+        rows = np.concatenate([order(size) for _ in range(epochs)])
+        starts = np.add.outer(np.arange(epochs) * size, np.arange(0, size, batch_size))
+        return cls(arrays, rows, np.append(starts, len(rows)))
+
+    @property
+    def element_spec(self) -> Any:
+        """As on a `tf.data.Dataset`: the `input_spec` of a model for these batches."""
+        import tensorflow as tf  # noqa: PLC0415 - the rest of the module works without it
+
+        def spec(array: np.ndarray) -> tf.TensorSpec:
+            return tf.TensorSpec((None, *array.shape[1:]), tf.as_dtype(array.dtype))
+
+        return tree.map_structure(spec, self.arrays)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __iter__(self) -> Iterator[Any]:
+        for rows in np.split(self.rows, self.bounds[1:])[:-1]:
+            yield tree.map_structure(lambda array, rows=rows: array[rows], self.arrays)
+
+    def repeat(self, count: int) -> "Batches":
+        starts = np.add.outer(np.arange(count) * len(self.rows), self.bounds[:-1])
+        rows = np.tile(self.rows, count)
+        return Batches(self.arrays, rows, np.append(starts, len(rows)))
+
+    def take(self, count: int) -> "Batches":
+        bounds = self.bounds[: count + 1]
+        return Batches(self.arrays, self.rows[: bounds[-1]], bounds)

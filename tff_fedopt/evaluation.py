@@ -1,0 +1,50 @@
+"""Federated evaluation."""
+
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from tff_fedopt.client_work import passes
+from tff_fedopt.graphs.randomness import fold_in
+from tff_fedopt.model_view import ModelFn, ModelView
+
+
+class Evaluation(NamedTuple):
+    metrics: Any
+    """Over all clients' examples."""
+    client_metrics: Any
+
+
+def build_fed_eval(model_fn: ModelFn) -> tff.Computation:
+    """A computation from `(model_weights, [each client's batches])` to an `Evaluation`."""
+    return evaluation_of(ModelView(model_fn))
+
+
+def evaluation_of(view: ModelView) -> tff.Computation:
+    def step(carry: Any, batch: Any) -> Any:
+        weights, tallies, seed = carry
+        tallies = view.run(weights, tallies, batch, seed, training=False).tallies
+        return weights, tallies, fold_in(seed, 0)
+
+    report = passes.over_batches(
+        view.weights_type,
+        view.batch_type,
+        lambda weights: (weights, view.initial_tallies(), tf.zeros([2], tf.int64)),
+        step,
+        lambda weights, carry: view.report(weights, carry[1]),
+    )
+    finalize = tff.tensorflow.computation(view.finalize, report.type_signature.result)
+
+    @tff.federated_computation(
+        tff.FederatedType(view.weights_type, tff.SERVER),
+        tff.FederatedType(tff.SequenceType(view.batch_type), tff.CLIENTS),
+    )
+    def evaluate(model_weights: Any, client_data: Any) -> Evaluation:
+        reports = tff.federated_map(report, (tff.federated_broadcast(model_weights), client_data))
+        return Evaluation(
+            tff.federated_map(finalize, tff.federated_sum(reports)),
+            tff.federated_map(finalize, reports),
+        )
+
+    return evaluate

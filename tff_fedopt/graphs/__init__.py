@@ -1,0 +1,1 @@
+"""Turns TensorFlow graphs into pure dataflow: no variables, no hidden random state."""

@@ -1,0 +1,82 @@
+"""Reading GraphDef and FunctionDef protos."""
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+Node = tf.compat.v1.NodeDef
+
+
+def producer(reference: str) -> str:
+    """The node named by an input such as `^init`, `add:0` or `add:z:0`."""
+    return reference.lstrip("^").partition(":")[0]
+
+
+def needed_in_order(
+    nodes: Sequence[Node], roots: Iterable[str], known: Container[str]
+) -> list[Node]:
+    """The nodes that `roots` depend on, each after its inputs and otherwise as written."""
+    by_name = {node.name: node for node in nodes if node.name not in known}
+
+    def walk(starts: Iterable[str]) -> Iterator[str]:
+        seen: set[str] = set()
+        stack = [(name, False) for name in starts][::-1]
+        while stack:
+            name, inputs_done = stack.pop()
+            if inputs_done:
+                yield name
+            elif name in by_name and name not in seen:
+                seen.add(name)
+                stack.append((name, True))
+                stack.extend((producer(source), False) for source in by_name[name].input[::-1])
+
+    needed = set(walk(map(producer, roots)))
+    return [by_name[name] for name in walk(name for name in by_name if name in needed)]
+
+
+def output_index(node: Node, reference: str) -> int:
+    """The position, among all outputs of `node`, of the one that `reference` names."""
+    _, *path = reference.split(":")
+    if len(path) < 2:
+        return int(path[0]) if path else 0
+    index = int(path[1])
+    for output in tf.compat.v1.get_default_graph().op_def_for_type(node.op).output_arg:
+        if output.name == path[0]:
+            break
+        if output.number_attr:
+            index += node.attr[output.number_attr].i
+        else:
+            index += len(node.attr[output.type_list_attr].list.type) if output.type_list_attr else 1
+    return index
+
+
+def public_attrs(node: Node) -> dict[str, Any]:
+    """The attributes of the op itself, without placement and optimiser hints."""
+    return {name: value for name, value in node.attr.items() if not name.startswith("_")}
+
+
+def shapes_attr(node: Node, name: str) -> list[tf.TensorShape]:
+    if name not in node.attr:
+        return []
+    return [tf.TensorShape(shape) for shape in node.attr[name].list.shape]
+
+
+def called_functions(node: Node) -> list[str]:
+    names = [function.name for attr in node.attr.values() for function in attr.list.func]
+    return names + [attr.func.name for attr in node.attr.values() if attr.HasField("func")]
+
+
+def create_op(op_type: str, inputs: Sequence[tf.Tensor], attrs: dict[str, Any]) -> tf.Operation:
+    return tf.compat.v1.get_default_graph().create_op(op_type, list(inputs), attrs=attrs)
+
+
+def parameter_specs(function: Any) -> list[tf.TensorSpec]:
+    """The dtype, and what is known of the shape, of each parameter of a FunctionDef."""
+    specs = []
+    for index, parameter in enumerate(function.signature.input_arg):
+        known = index in function.arg_attr and shapes_attr(
+            function.arg_attr[index], "_output_shapes"
+        )
+        specs.append(tf.TensorSpec(known[0] if known else None, parameter.type))
+    return specs

@@ -1,0 +1,280 @@
+"""Retraces a serialised graph into the current one, as a function of its inputs alone.
+
+Calls are inlined, variables become the tensors they would hold, and random ops take an explicit
+seed. What was overwritten, such as the initialisers of a model whose weights are then assigned,
+is left unconnected and never runs.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tff_fedopt.graphs import nodes, sequences
+from tff_fedopt.graphs.nodes import Node
+from tff_fedopt.graphs.randomness import RANDOM_OPS, Randomness
+from tff_fedopt.graphs.sequences import GraphSequence, Tensors
+from tff_fedopt.graphs.variables import VARIABLE_OPS, Cell, on_real_variables
+
+Value = tf.Tensor | Cell | GraphSequence
+_PASS_THROUGH = {"Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "NoOp"}
+
+
+@dataclasses.dataclass
+class Scope:
+    """A graph or function body being traced: its randomness, and its side effects in order."""
+
+    randomness: Randomness
+    last_effect: list[tf.Operation] = dataclasses.field(default_factory=list)
+
+    @contextlib.contextmanager
+    def after_effects(self) -> Iterator[None]:
+        with tf.control_dependencies(self.last_effect):
+            yield
+
+    def sealed(self, tensors: Sequence[Value]) -> Tensors:
+        """The tensors, available only once every side effect has happened."""
+        if not self.last_effect:
+            return [_tensor(value) for value in tensors]
+        with self.after_effects():
+            return [tf.identity(_tensor(value)) for value in tensors]
+
+    def nested(self, build: Callable[[Callable[..., Tensors]], Tensors]) -> Tensors:
+        """Builds a loop or a conditional, whose bodies keep their place among the effects.
+
+        `build` is given `traced(body, iteration=None)`, which runs `body(scope)` in a new scope.
+        """
+        inner_scopes = []
+
+        def traced(
+            body: Callable[[Scope], Sequence[Value]], iteration: tf.Tensor | None = None
+        ) -> Tensors:
+            same = iteration is None
+            inner = Scope(self.randomness if same else self.randomness.in_iteration(iteration))
+            inner_scopes.append(inner)
+            return inner.sealed(body(inner))
+
+        with self.after_effects():
+            results = build(traced)
+        if any(inner.last_effect for inner in inner_scopes):
+            self.last_effect = [result.op for result in results]
+        return results
+
+    def fold(
+        self,
+        sequence: Value,
+        element: sequences.Element,
+        initial: Tensors,
+        shapes: sequences.Shapes,
+        body: Callable[["Scope", Tensors, Tensors], Sequence[Value]],
+    ) -> Tensors:
+        """Loops `body(scope, state, element)` over a sequence."""
+        return self.nested(
+            lambda traced: sequences.as_sequence(sequence).fold(
+                element,
+                initial,
+                shapes,
+                lambda index, state, item: traced(lambda inner: body(inner, state, item), index),
+            )
+        )
+
+
+def _tensor(value: Value) -> tf.Tensor:
+    return value.variant() if isinstance(value, GraphSequence) else value
+
+
+class Replay:
+    """One run of a GraphDef. Its variables keep their values from one `run` to the next."""
+
+    def __init__(self, graph_def: tf.compat.v1.GraphDef, scope: Scope):
+        self._nodes = list(graph_def.node)
+        self._library = {f.signature.name: f for f in graph_def.library.function}
+        self._scope = scope
+        self._cells: dict[bytes | str, Cell] = {}
+        self._resources: dict[str, list[Value]] = {}
+
+    def run(
+        self, feeds: Mapping[str, Value], fetches: Sequence[str], targets: Sequence[str] = ()
+    ) -> list[Value]:
+        """Like `Session.run`, by tensor name; only a node's sole output can be fed."""
+        known = self._resources | {nodes.producer(name): [value] for name, value in feeds.items()}
+        results = self._evaluate(self._scope, self._nodes, known, fetches, targets)
+        self._resources = {
+            name: values
+            for name, values in known.items()
+            if values and getattr(values[0], "dtype", None) == tf.resource
+        }
+        return results
+
+    def _evaluate(
+        self,
+        scope: Scope,
+        body: Sequence[Node],
+        known: dict[str, list[Value]],
+        fetches: Sequence[str],
+        targets: Sequence[str],
+    ) -> list[Value]:
+        by_name = {node.name: node for node in body}
+
+        def value_of(reference: str) -> Value:
+            name = nodes.producer(reference)
+            index = nodes.output_index(by_name[name], reference) if name in by_name else 0
+            return known[name][index]
+
+        for node in nodes.needed_in_order(body, [*fetches, *targets], known):
+            inputs = [value_of(source) for source in node.input if not source.startswith("^")]
+            known[node.name] = self._node(scope, node, inputs)
+        return [value_of(fetch) for fetch in fetches]
+
+    def _call(self, scope: Scope, name: str, arguments: Sequence[Value]) -> list[Value]:
+        function = self._library[name]
+        parameters, results = function.signature.input_arg, function.signature.output_arg
+        known = {p.name: [value] for p, value in zip(parameters, arguments, strict=True)}
+        fetches = [function.ret[result.name] for result in results]
+        targets = list(function.control_ret.values())
+        return self._evaluate(scope, list(function.node_def), known, fetches, targets)
+
+    def _node(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
+        op = node.op
+        if op in _PASS_THROUGH:
+            return inputs
+        if op == "VarHandleOp":
+            shape, dtype = tf.TensorShape(node.attr["shape"].shape), node.attr["dtype"].type
+            name = node.attr["shared_name"].s or node.name
+            return [self._cells.setdefault(name, Cell(tf.TensorSpec(shape, dtype)))]
+        if op in VARIABLE_OPS:
+            return VARIABLE_OPS[op](node, *inputs)
+        if op in RANDOM_OPS:
+            return [scope.randomness.draw(node, inputs)]
+        if op == "RngReadAndSkip":  # a tf.random.Generator: counter and key
+            return [tf.concat([tf.zeros([1], tf.int64), scope.randomness.next_seed()], 0)]
+        if op in self._library:
+            return self._call(scope, op, inputs)
+        if op.endswith("PartitionedCall"):
+            return self._call(scope, node.attr["f"].func.name, inputs)
+        if op in ("While", "StatelessWhile"):
+            return self._while(scope, node, inputs)
+        if op in ("If", "StatelessIf", "Case", "StatelessCase"):
+            return self._branch(scope, node, inputs)
+        if op == "ReduceDataset":
+            return self._reduce(scope, node, inputs)
+        return self._copy(scope, node, inputs)
+
+    def _copy(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
+        self._import_functions(node)
+
+        def build(values: Sequence[Value]) -> tf.Operation:
+            return nodes.create_op(node.op, [_tensor(v) for v in values], nodes.public_attrs(node))
+
+        if tf.compat.v1.get_default_graph().op_def_for_type(node.op).is_stateful:
+            with scope.after_effects():
+                op = on_real_variables(inputs, build)
+            scope.last_effect = [op]
+        else:
+            op = build(inputs)
+        for tensor, shape in zip(
+            op.outputs, nodes.shapes_attr(node, "_output_shapes"), strict=False
+        ):
+            tensor.set_shape(shape)
+        return list(op.outputs)
+
+    def _import_functions(self, node: Node) -> None:
+        needed, pending = {}, nodes.called_functions(node)
+        while pending:
+            name = pending.pop()
+            if name in self._library and name not in needed:
+                needed[name] = self._library[name]
+                for inner in needed[name].node_def:
+                    pending += [inner.op, *nodes.called_functions(inner)]
+        if needed:
+            graph_def = tf.compat.v1.GraphDef(library={"function": needed.values()})
+            tf.graph_util.import_graph_def(graph_def, name="")
+
+    def _while(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
+        declared = nodes.shapes_attr(node, "output_shapes") or [tf.TensorShape(None)] * len(inputs)
+        state = _LoopState(inputs, declared)
+
+        def call(attr: str, tensors: Tensors) -> Callable[[Scope], list[Value]]:
+            return lambda inner: self._call(inner, node.attr[attr].func.name, state.enter(tensors))
+
+        def build(traced: Callable[..., Tensors]) -> Tensors:
+            def body(index: tf.Tensor, tensors: Tensors) -> list[Any]:
+                step = call("body", tensors)
+                return [index + 1, traced(lambda inner: state.leave(step(inner)), index)]
+
+            def keep_going(index: tf.Tensor, tensors: Tensors) -> tf.Tensor:
+                return traced(call("cond", tensors), index)[0]
+
+            start = state.leave(inputs)
+            return sequences.loop(keep_going, body, [tf.constant(0)], start, state.shapes)[1]
+
+        return state.enter(scope.nested(build))
+
+    def _reduce(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
+        name, size = node.attr["f"].func.name, len(node.attr["Tstate"].list.type)
+        sequence, initial, captured = inputs[0], inputs[1 : 1 + size], inputs[1 + size :]
+        specs = nodes.parameter_specs(self._library[name])
+        cells = [value for value in captured if isinstance(value, Cell)]
+        state = _LoopState(initial + cells, [spec.shape for spec in specs[:size]])
+        item_specs = specs[size : len(specs) - len(captured)]
+        element = sequences.Element(item_specs, range(len(item_specs)), tf.nest.flatten)
+
+        def body(inner: Scope, tensors: Tensors, item: Tensors) -> Tensors:
+            arguments = [*state.enter(tensors)[:size], *item, *captured]
+            return state.leave(self._call(inner, name, arguments) + cells)
+
+        start = state.leave(initial + cells)
+        return state.enter(scope.fold(sequence, element, start, state.shapes, body))[:size]
+
+    def _branch(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
+        selector, *arguments = inputs
+        if "branches" in node.attr:
+            names = [function.name for function in node.attr["branches"].list.func]
+        else:
+            names = [node.attr[attr].func.name for attr in ("else_branch", "then_branch")]
+        cells = {value: value.read() for value in arguments if isinstance(value, Cell)}
+        results: list[Value] = []
+
+        def branch(name: str, inner: Scope) -> list[Value]:
+            for cell, before in cells.items():
+                cell.write(before)
+            results[:] = self._call(inner, name, arguments)
+            tensors = [value for value in results if not isinstance(value, Cell)]
+            # The constant gives a branch that has only side effects something to wait for.
+            return [*tensors, *(cell.read() for cell in cells), tf.constant(True)]
+
+        def build(traced: Callable[..., Tensors]) -> Tensors:
+            branches = [lambda n=name: traced(lambda inner: branch(n, inner)) for name in names]
+            if "branches" in node.attr:
+                return tf.switch_case(selector, branches)
+            return tf.cond(tf.cast(selector, tf.bool), branches[1], branches[0])
+
+        tensors = iter(scope.nested(build))
+        outputs = [value if isinstance(value, Cell) else next(tensors) for value in results]
+        for cell in cells:
+            cell.write(next(tensors))
+        return outputs
+
+
+class _LoopState:
+    """Carries values around a loop: a variable travels as the tensor that it holds."""
+
+    def __init__(self, values: Sequence[Value], shapes: sequences.Shapes):
+        self._values = values
+        self.shapes = [
+            value.spec.shape if isinstance(value, Cell) else shapes[index]
+            for index, value in enumerate(values)
+        ]
+
+    def leave(self, values: Sequence[Value]) -> Tensors:
+        return [value.read() if isinstance(value, Cell) else _tensor(value) for value in values]
+
+    def enter(self, tensors: Tensors) -> list[Value]:
+        entered = []
+        for value, tensor in zip(self._values, tensors, strict=True):
+            if isinstance(value, Cell):
+                value.write(tensor)
+            entered.append(value if isinstance(value, Cell) else tensor)
+        return entered

@@ -1,0 +1,178 @@
+"""One pure view of a user's model: (weights, batch, seed) -> (gradients, statistics, metrics)."""
+
+import collections
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from tff_fedopt import checks, private
+from tff_fedopt.errors import InputError
+from tff_fedopt.functional_models import FunctionalAsVariableModel
+from tff_fedopt.graphs.randomness import Randomness
+from tff_fedopt.graphs.replay import Replay, Scope
+from tff_fedopt.graphs.variables import Cell
+
+ModelWeights = tff.learning.models.ModelWeights
+ModelFn = Callable[[], tff.learning.models.VariableModel] | tff.learning.models.FunctionalModel
+Tensors = list[tf.Tensor]
+
+
+class Pass(NamedTuple):
+    """What a model makes of one batch. `tallies` are its metrics' running sums."""
+
+    loss: tf.Tensor
+    gradients: list[Any]
+    non_trainable: Tensors
+    tallies: Tensors
+
+
+class ModelView:
+    """Traces `model_fn` once. Its methods then retrace it, without variables, where called."""
+
+    def __init__(self, model_fn: ModelFn, seed: int = 0):
+        checks.seed(seed=seed)
+        self._seed = seed
+        created: list[tf.Variable] = []
+
+        def record(create: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:
+            created.append(create(**arguments))
+            return created[-1]
+
+        with tf.Graph().as_default() as graph, private.keras_seed(seed):
+            with tf.variable_creator_scope(record):
+                model = _build(model_fn, graph)
+            self._trace(model, created)
+        self._graph_def = graph.as_graph_def()
+        self._finalizers = model.metric_finalizers()
+        self.batch_type = tff.types.tensorflow_to_type(model.input_spec)
+        self.specs = ModelWeights(*map(_specs, (self._trainable, self._non_trainable)))
+        self.weights_type = tff.types.tensorflow_to_type(self.specs)
+        self.statistics = self._find_statistics()
+        """Which non-trainable weights training changes, as BatchNorm's does."""
+
+    def _trace(self, model: Any, created: list[tf.Variable]) -> None:
+        self._trainable = tf.nest.flatten(model.trainable_variables)
+        self._non_trainable = tf.nest.flatten(model.non_trainable_variables)
+        weights = {variable.ref() for variable in self._trainable + self._non_trainable}
+        self._tallies = [variable for variable in created if variable.ref() not in weights]
+        self._batch = [
+            tf.compat.v1.placeholder(spec.dtype, spec.shape)
+            for spec in tf.nest.flatten(model.input_spec, expand_composites=True)
+        ]
+        batch = tf.nest.pack_sequence_as(model.input_spec, self._batch, expand_composites=True)
+
+        @tf.function(autograph=False)
+        def train(batch: Any) -> tuple[tf.Tensor, list[Any]]:
+            with tf.GradientTape() as tape:
+                loss = model.forward_pass(batch, training=True).loss
+            return loss, tape.gradient(loss, self._trainable, unconnected_gradients="zero")
+
+        @tf.function(autograph=False)
+        def evaluate(batch: Any) -> tuple[tf.Tensor, list[Any]]:
+            return model.forward_pass(batch, training=False).loss, []
+
+        self._outputs = {True: train(batch), False: evaluate(batch)}
+        self._report = model.report_local_unfinalized_metrics()
+        self._tables = tf.compat.v1.tables_initializer()
+
+    def _find_statistics(self) -> list[int]:
+        with tf.Graph().as_default():
+            weights = tf.nest.map_structure(_placeholder, self.specs)
+            batch = [_placeholder(tensor) for tensor in self._batch]
+            seed = tf.zeros([2], tf.int64)
+            after = self.run(weights, self.initial_tallies(), batch, seed, training=True)
+            pairs = enumerate(zip(weights.non_trainable, after.non_trainable, strict=True))
+            return [index for index, (old, new) in pairs if old is not new]
+
+    def _initial(self, variables: Sequence[tf.Variable]) -> Tensors:
+        scope = Scope(Randomness(tf.constant([self._seed, -1], tf.int64)))
+        handles = [variable.handle.name for variable in variables]
+        initializers = [variable.initializer.name for variable in variables]
+        return [
+            cell.read() for cell in Replay(self._graph_def, scope).run({}, handles, initializers)
+        ]
+
+    def initial_weights(self) -> ModelWeights:
+        values, split = self._initial(self._trainable + self._non_trainable), len(self._trainable)
+        return ModelWeights(values[:split], values[split:])
+
+    def initial_tallies(self) -> Tensors:
+        return self._initial(self._tallies)
+
+    def run(
+        self,
+        weights: ModelWeights,
+        tallies: Tensors,
+        batch: Any,
+        seed: tf.Tensor,
+        *,
+        training: bool,
+    ) -> Pass:
+        """The model on one batch. Dropout and the like are a function of `seed`, an int64[2]."""
+        cells = _cells(self._trainable, weights.trainable)
+        non_trainable = _cells(self._non_trainable, weights.non_trainable)
+        tally_cells = _cells(self._tallies, tallies)
+        inputs = zip(self._batch, tf.nest.flatten(batch, expand_composites=True), strict=True)
+        feeds = cells | non_trainable | tally_cells | {fed.name: value for fed, value in inputs}
+        loss, gradients = self._replay(self._outputs[training], feeds, seed)
+        return Pass(
+            loss,
+            gradients,
+            [cell.read() for cell in non_trainable.values()],
+            [cell.read() for cell in tally_cells.values()],
+        )
+
+    def report(self, weights: ModelWeights, tallies: Tensors) -> Any:
+        """The unfinalised metrics, which add up over clients."""
+        variables = self._trainable + self._non_trainable + self._tallies
+        feeds = _cells(variables, [*weights.trainable, *weights.non_trainable, *tallies])
+        return self._replay(self._report, feeds, tf.zeros([2], tf.int64))
+
+    def finalize(self, report: Mapping[str, Any]) -> collections.OrderedDict[str, Any]:
+        return collections.OrderedDict(
+            (name, finalizer(report[name])) for name, finalizer in self._finalizers.items()
+        )
+
+    def _replay(self, outputs: Any, feeds: dict[str, Any], seed: tf.Tensor) -> Any:
+        scope = Scope(Randomness(seed))
+        replay = Replay(self._graph_def, scope)
+        replay.run({}, [], [self._tables.name])
+        names = [tensor.name for tensor in tf.nest.flatten(outputs, expand_composites=True)]
+        values = scope.sealed(replay.run(feeds, names))
+        return tf.nest.pack_sequence_as(outputs, values, expand_composites=True)
+
+
+def _specs(variables: Sequence[tf.Variable]) -> list[tf.TensorSpec]:
+    return [tf.TensorSpec(variable.shape, variable.dtype) for variable in variables]
+
+
+def _placeholder(spec: Any) -> tf.Tensor:
+    return tf.compat.v1.placeholder(spec.dtype, spec.shape)
+
+
+def _cells(variables: Sequence[tf.Variable], values: Sequence[tf.Tensor]) -> dict[str, Cell]:
+    triples = zip(variables, _specs(variables), values, strict=True)
+    return {variable.handle.name: Cell(spec, value) for variable, spec, value in triples}
+
+
+def _build(model_fn: ModelFn, graph: tf.Graph) -> Any:
+    advice = (
+        "model_fn must be a function that builds a new Keras model each time it is called, and "
+        "returns tff.learning.models.from_keras_model(model, loss, input_spec)"
+    )
+    if isinstance(model_fn, tff.learning.models.FunctionalModel):
+        return FunctionalAsVariableModel(model_fn)
+    if isinstance(model_fn, tf.keras.Model) or not callable(model_fn):
+        raise InputError(f"{advice}; got a ready-built {type(model_fn).__name__}.")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Batch Normalization contains")  # we do update them
+        model = model_fn()
+    if not isinstance(model, tff.learning.models.VariableModel):
+        raise InputError(f"{advice}; it returned a {type(model).__name__}.")
+    variables = tf.nest.flatten([model.trainable_variables, model.non_trainable_variables])
+    if any(getattr(variable.handle, "graph", None) is not graph for variable in variables):
+        raise InputError(f"{advice}; it returned a model that was built outside it.")
+    return model

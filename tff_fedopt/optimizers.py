@@ -1,0 +1,218 @@
+"""Optimizers for the server and for clients, as `tff.learning.optimizers.Optimizer`s."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from tff_fedopt import checks
+from tff_fedopt.errors import InputError
+from tff_fedopt.schedules import Schedule
+
+Optimizer = tff.learning.optimizers.Optimizer
+Form = Literal["corrected", "keras", "uncorrected"]
+State = collections.OrderedDict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Elementwise(Optimizer):
+    """`rule(weight, gradient, step, **hparams, **slots)` gives the new weight and slots."""
+
+    rule: Callable[..., tuple[tf.Tensor, ...]]
+    hparams: Mapping[str, float]
+    slots: Mapping[str, float]
+
+    def initialize(self, specs: Any) -> State:
+        state = State((name, tf.constant(float(value))) for name, value in self.hparams.items())
+        state["step"] = tf.constant(0)
+        for name, value in self.slots.items():
+            state[name] = tf.nest.map_structure(
+                lambda spec, value=value: tf.fill(spec.shape, tf.constant(value, spec.dtype)), specs
+            )
+        return state
+
+    @tf.autograph.experimental.do_not_convert
+    def next(self, state: State, weights: Any, gradients: Any) -> tuple[State, Any]:
+        state = State(state, step=state["step"] + 1)
+
+        def update(weight: tf.Tensor, gradient: Any, *slots: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            if gradient is None:
+                return weight, *slots
+            if self.slots:
+                gradient = tf.convert_to_tensor(gradient)
+            scalars = {name: tf.cast(state[name], weight.dtype) for name in ("step", *self.hparams)}
+            return self.rule(
+                weight, gradient, **scalars, **dict(zip(self.slots, slots, strict=True))
+            )
+
+        columns = map(tf.nest.flatten, [weights, gradients, *(state[name] for name in self.slots)])
+        rows = [update(*row) for row in zip(*columns, strict=True)]
+        new_weights, *new_slots = (
+            tf.nest.pack_sequence_as(weights, [row[index] for row in rows])
+            for index in range(1 + len(self.slots))
+        )
+        state.update(zip(self.slots, new_slots, strict=True))
+        return state, new_weights
+
+    def get_hparams(self, state: State) -> State:
+        return State((name, state[name]) for name in self.hparams)
+
+    def set_hparams(self, state: State, hparams: State) -> State:
+        return State(state, **hparams)
+
+
+def sgd(learning_rate: float, momentum: float = 0.0, *, nesterov: bool = False) -> Optimizer:
+    """`u = momentum * u + g; x -= learning_rate * u`. Nesterov steps along `g + momentum * u`."""
+    checks.positive(learning_rate=learning_rate)
+    checks.below_one(momentum=momentum)
+
+    def plain(x: tf.Tensor, g: Any, learning_rate: tf.Tensor, **_: Any) -> tuple[tf.Tensor]:
+        if isinstance(g, tf.IndexedSlices):
+            rows = tf.expand_dims(g.indices, -1)
+            return (tf.tensor_scatter_nd_sub(x, rows, learning_rate * g.values),)
+        return (x - learning_rate * g,)
+
+    def heavy_ball(
+        x: tf.Tensor, g: tf.Tensor, learning_rate: tf.Tensor, momentum: tf.Tensor, u: Any, **_: Any
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        u = momentum * u + g
+        return x - learning_rate * (g + momentum * u if nesterov else u), u
+
+    if not momentum:
+        return _Elementwise(plain, {"learning_rate": learning_rate}, {})
+    hparams = {"learning_rate": learning_rate, "momentum": momentum}
+    return _Elementwise(heavy_ball, hparams, {"u": 0.0})
+
+
+def _adaptive(
+    second_moment: Callable[..., tf.Tensor],
+    hparams: dict[str, float],
+    initial_accumulator_value: float,
+    form: Form,
+    amsgrad: bool = False,
+) -> Optimizer:
+    checks.positive(learning_rate=hparams["learning_rate"], epsilon=hparams["epsilon"])
+    checks.below_one(**{name: value for name, value in hparams.items() if "beta" in name})
+    checks.not_negative(initial_accumulator_value=initial_accumulator_value)
+    checks.one_of(("corrected", "keras", "uncorrected"), form=form)
+
+    def rule(x: tf.Tensor, g: tf.Tensor, **s: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        m = s["beta_1"] * s["m"] + (1 - s["beta_1"]) * g
+        v = second_moment(s["v"], tf.square(g), s.get("beta_2"))
+        divisor = tf.maximum(s["v_max"], v) if amsgrad else v
+        rate, epsilon = s["learning_rate"], s["epsilon"]
+        # Both corrections are folded into the two scalars, which saves passes over the model.
+        if form != "uncorrected":
+            root = tf.sqrt(1 - s["beta_2"] ** s["step"]) if "beta_2" in s else 1.0
+            rate *= root / (1 - s["beta_1"] ** s["step"])
+            epsilon *= root if form == "corrected" else 1.0
+        x -= rate * m / (tf.sqrt(divisor) + epsilon)
+        return (x, m, v, divisor) if amsgrad else (x, m, v)
+
+    slots = {"m": 0.0, "v": float(initial_accumulator_value)}
+    return _Elementwise(rule, hparams, slots | {"v_max": 0.0} if amsgrad else slots)
+
+
+def adam(
+    learning_rate: float,
+    beta_1: float = 0.9,
+    beta_2: float = 0.999,
+    epsilon: float = 1e-8,
+    *,
+    initial_accumulator_value: float = 0.0,
+    form: Form = "corrected",
+    amsgrad: bool = False,
+) -> Optimizer:
+    """Adam: `m = b1 m + (1 - b1) g` and `v = b2 v + (1 - b2) g^2`.
+
+    With `m_hat = m / (1 - b1^t)` and `v_hat = v / (1 - b2^t)`, the step is the rate times:
+
+    - `corrected`: `m_hat / (sqrt(v_hat) + epsilon)`, as in Kingma and Ba.
+    - `keras`: `m_hat sqrt(1 - b2^t) / (sqrt(v) + epsilon)`, as in Keras and TFF.
+    - `uncorrected`: `m / (sqrt(v) + epsilon)`, as in Reddi et al.'s Algorithm 2.
+
+    `amsgrad` divides by the largest `v` so far.
+    """
+    hparams = dict(learning_rate=learning_rate, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon)
+    return _adaptive(
+        lambda v, g2, b2: b2 * v + (1 - b2) * g2, hparams, initial_accumulator_value, form, amsgrad
+    )
+
+
+def yogi(
+    learning_rate: float,
+    beta_1: float = 0.9,
+    beta_2: float = 0.999,
+    epsilon: float = 1e-8,
+    *,
+    initial_accumulator_value: float = 0.0,
+    form: Form = "corrected",
+) -> Optimizer:
+    """`adam` with `v -= (1 - b2) g^2 sign(v - g^2)`."""
+    hparams = dict(learning_rate=learning_rate, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon)
+    return _adaptive(
+        lambda v, g2, b2: v - (1 - b2) * g2 * tf.sign(v - g2),
+        hparams,
+        initial_accumulator_value,
+        form,
+    )
+
+
+def adagrad(
+    learning_rate: float,
+    beta_1: float = 0.0,
+    epsilon: float = 1e-8,
+    *,
+    initial_accumulator_value: float = 0.0,
+    form: Form = "corrected",
+) -> Optimizer:
+    """`adam` with `v += g^2`, a sum that needs no correction. Epsilon is outside the root."""
+    hparams = dict(learning_rate=learning_rate, beta_1=beta_1, epsilon=epsilon)
+    return _adaptive(lambda v, g2, _: v + g2, hparams, initial_accumulator_value, form)
+
+
+def scale_learning_rate(hparams: State, schedule: Schedule | None, rounds: tf.Tensor) -> State:
+    """`hparams` as they apply after `rounds` finished rounds."""
+    if schedule is None:
+        return hparams
+    if "learning_rate" not in hparams:
+        raise InputError("A schedule needs an optimizer whose get_hparams has a learning_rate.")
+    rate = tf.convert_to_tensor(hparams["learning_rate"])
+    factor = tf.cast(schedule(tf.cast(rounds, tf.float32)), rate.dtype)
+    return State(hparams, learning_rate=rate * factor)
+
+
+@dataclasses.dataclass(frozen=True)
+class Scheduled(Optimizer):
+    """Scales another optimizer's rate by a schedule, and keeps its hyperparameters settable."""
+
+    inner: Optimizer
+    schedule: Schedule
+
+    def initialize(self, specs: Any) -> State:
+        return State(rounds=tf.constant(0), inner=self.inner.initialize(specs))
+
+    def next(self, state: State, weights: Any, gradients: Any) -> tuple[State, Any]:
+        hparams = self.get_hparams(state)
+        scaled = scale_learning_rate(hparams, self.schedule, state["rounds"])
+        inner = self.inner.set_hparams(state["inner"], scaled)
+        inner, weights = self.inner.next(inner, weights, gradients)
+        return self.set_hparams(State(rounds=state["rounds"] + 1, inner=inner), hparams), weights
+
+    def get_hparams(self, state: State) -> State:
+        return self.inner.get_hparams(state["inner"])
+
+    def set_hparams(self, state: State, hparams: State) -> State:
+        return State(state, inner=self.inner.set_hparams(state["inner"], hparams))
+
+
+def check_optimizer(name: str, optimizer: Any) -> None:
+    if not isinstance(optimizer, Optimizer):
+        raise InputError(
+            f"{name} must be a tff.learning.optimizers.Optimizer, such as "
+            f"tff_fedopt.optimizers.adam(0.01), but is {optimizer!r}. Keras optimizers keep their "
+            "state in variables, which a TFF computation cannot carry between rounds."
+        )

@@ -1,0 +1,32 @@
+"""Every private TensorFlow and Keras name that the package relies on."""
+
+import contextlib
+import random
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+from keras.src import backend as keras_backend
+from tensorflow.core.protobuf import config_pb2
+
+
+def session_callable(
+    session: tf.compat.v1.Session, feeds: Sequence[tf.Tensor], fetches: Sequence[tf.Tensor]
+) -> Callable[..., list[Any]]:
+    """Like `Session.make_callable`, which re-parses its feeds in Python on every call."""
+    options = config_pb2.CallableOptions(
+        feed=[tensor.name for tensor in feeds], fetch=[tensor.name for tensor in fetches]
+    )
+    return session._make_callable_from_options(options)
+
+
+@contextlib.contextmanager
+def keras_seed(seed: int) -> Iterator[None]:
+    """Seeds Keras's initialisers; `set_random_seed` would also reseed the caller's program."""
+    holder = keras_backend._SEED_GENERATOR
+    previous = getattr(holder, "generator", None)
+    holder.generator = random.Random(seed)
+    try:
+        yield
+    finally:
+        holder.generator = previous

@@ -1,0 +1,1 @@
+"""TFF execution contexts. They run any computation and know no algorithm."""

@@ -1,0 +1,50 @@
+"""Choosing an execution context."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+
+import tensorflow_federated as tff
+
+from tff_fedopt.errors import InputError
+from tff_fedopt.runtime.stock import StockContext
+from tff_fedopt.runtime.threads import ThreadsContext
+
+
+def create_context(
+    backend: str = "auto", *, threads: int | None = None, seed: int | None = None
+) -> tff.framework.SyncContext:
+    if backend in ("auto", "threads"):
+        return ThreadsContext(threads, seed)
+    if backend == "stock":
+        return _stock_context()
+    raise InputError(f"The backend must be auto, threads or stock, but is {backend!r}.")
+
+
+def set_execution_context(
+    backend: str = "auto", *, threads: int | None = None, seed: int | None = None
+) -> None:
+    """Runs every later TFF computation of this thread on one of our backends.
+
+    Args:
+      backend: `threads`, `stock` (TFF's own runtime) or `auto`.
+      threads: how many clients run at once; by default, one for each available core.
+      seed: fixes the random ops that have no seed of their own, such as the dropout of a stock
+        `tff.learning` algorithm. Leave it out for noise that must be unpredictable.
+    """
+    tff.framework.set_default_context(create_context(backend, threads=threads, seed=seed))
+
+
+@contextlib.contextmanager
+def using(backend: str | None) -> Iterator[None]:
+    """Installs `backend` for a block; `None` keeps a context of ours, and otherwise is `auto`."""
+    stack = tff.framework.get_context_stack()
+    context = stack.current
+    if backend or not isinstance(context, ThreadsContext | StockContext):
+        context = _shared_context(backend or "auto")
+    with stack.install(context):
+        yield
+
+
+_stock_context = functools.cache(StockContext)  # one worker process is enough
+_shared_context = functools.cache(create_context)  # keeps compiled computations between calls

@@ -1,0 +1,199 @@
+"""A TFF computation unrolled into a flat list of steps.
+
+Structs, lambdas, zips and broadcasts only route values, so they leave no step. What remains says
+which TensorFlow graphs run where, and a backend decides how.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from tff_fedopt.runtime import values
+from tff_fedopt.runtime.steps import (
+    Aggregate,
+    Call,
+    Constant,
+    Loop,
+    Map,
+    Reduce,
+    Slot,
+    Step,
+    live_steps,
+)
+
+_blocks = tff.framework
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    parameters: list[Slot]
+    steps: list[Step]
+    results: list[Slot]
+
+
+@dataclasses.dataclass
+class Stage:
+    """Server steps, then one pass over the cohort, which feeds the aggregates."""
+
+    server: list[Step] = dataclasses.field(default_factory=list)
+    client: list[Step] = dataclasses.field(default_factory=list)
+    aggregates: list[Aggregate] = dataclasses.field(default_factory=list)
+
+
+def plan_of(computation: tff.Computation) -> Plan:
+    block, _ = tff.tensorflow.replace_intrinsics_with_bodies(computation.to_building_block())
+    planner, parameter_type = _Planner(), computation.type_signature.parameter
+    argument = None if parameter_type is None else planner.new_value(parameter_type)
+    results = flatten(planner.evaluate(block, {})(argument))
+    return Plan(flatten(argument), live_steps(planner.steps, results), results)
+
+
+def stages_of(plan: Plan) -> list[Stage]:
+    """Groups steps into the fewest passes over the cohort."""
+    stages: list[Stage] = []
+    ready_at: dict[Slot, int] = {}
+    for step in plan.steps:
+        index = max((ready_at.get(slot, 0) for slot in step.needs()), default=0)
+        stages.extend(Stage() for _ in range(index + 1 - len(stages)))
+        if isinstance(step, Aggregate):
+            stages[index].aggregates.append(step)
+            index += 1
+        else:
+            at_clients = step.outputs[0].at_clients
+            (stages[index].client if at_clients else stages[index].server).append(step)
+        ready_at.update(dict.fromkeys(step.outputs, index))
+    return stages
+
+
+def flatten(value: Any) -> list[Slot]:
+    if isinstance(value, tuple):
+        return [slot for member in value for slot in flatten(member)]
+    return [] if value is None else [value]
+
+
+class _Planner:
+    """Evaluates building blocks on slots. A struct is a tuple; a function is a Python function."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._at_clients = False
+
+    def new_value(self, value_type: tff.Type) -> Any:
+        if isinstance(value_type, tff.FederatedType):
+            with self.placed(at_clients=values.per_client(value_type)):
+                return self.new_value(value_type.member)
+        if isinstance(value_type, tff.StructType):
+            return tuple(self.new_value(field) for _, field in values.fields(value_type))
+        return Slot(value_type, self._at_clients)
+
+    @contextlib.contextmanager
+    def placed(self, *, at_clients: bool) -> Iterator[None]:
+        outer, self._at_clients = self._at_clients, at_clients
+        yield
+        self._at_clients = outer
+
+    def emit(self, result_type: tff.Type, step: Callable[[Sequence[Slot]], Step]) -> Any:
+        result = self.new_value(result_type)
+        self.steps.append(step(flatten(result)))
+        return result
+
+    def evaluate(self, block: Any, scope: dict[str, Any]) -> Any:
+        match block:
+            case _blocks.Reference():
+                return scope[block.name]
+            case _blocks.Selection():
+                return self.evaluate(block.source, scope)[block.as_index()]
+            case _blocks.Struct():
+                return tuple(self.evaluate(child, scope) for child in block.children())
+            case _blocks.Lambda():
+                name = block.parameter_name
+                return lambda argument: self.evaluate(block.result, scope | {name: argument})
+            case _blocks.Block():
+                for name, local in block.locals:
+                    scope = scope | {name: self.evaluate(local, scope)}
+                return self.evaluate(block.result, scope)
+            case _blocks.Call():
+                function, argument = self.evaluate(block.function, scope), block.argument
+                return function(None if argument is None else self.evaluate(argument, scope))
+            case _blocks.Literal():
+                return self.emit(block.type_signature, lambda out: Constant([], out, block.value))
+            case _blocks.Intrinsic():
+                return lambda argument: self.intrinsic(block.uri, block.type_signature, argument)
+            case _blocks.CompiledComputation() if block.proto.HasField("tensorflow"):
+                return lambda argument: self.emit(
+                    block.type_signature.result,
+                    lambda out: Call(flatten(argument), out, block.proto.tensorflow),
+                )
+        raise NotImplementedError(
+            f"This backend runs federated and TensorFlow computations, but not {block}."
+        )
+
+    def intrinsic(self, uri: str, signature: tff.FunctionType, argument: Any) -> Any:
+        parameter, result = signature.parameter, signature.result
+        match uri.removeprefix("federated_"):
+            case "broadcast" | "value_at_clients" | "value_at_server":
+                return argument
+            case "zip_at_clients" | "zip_at_server":
+                return argument
+            case "apply" | "map" | "map_all_equal":
+                with self.placed(at_clients=values.per_client(result)):
+                    return argument[0](argument[1])
+            case "eval_at_clients" | "eval_at_server":
+                with self.placed(at_clients=values.per_client(result)):
+                    return argument(None)
+            case "aggregate":
+                items, zero, accumulate, _, report = argument
+                element, total = parameter[0].member, parameter[2].result
+                return report(self.loop(Aggregate, items, element, accumulate, total, zero))
+            case "secure_sum" | "secure_sum_bitwidth":
+                return self.sum(Aggregate, argument[0], result.member)
+            case "select" | "secure_select":
+                return self.select(argument, parameter[0].member, result.member)
+            case "sequence_reduce":
+                items, zero, step = argument
+                return self.loop(Reduce, items, parameter[0].element, step, result, zero)
+            case "sequence_sum":
+                return self.sum(Reduce, argument, result)
+            case "sequence_map":
+                return self.loop(Map, argument[1], parameter[1].element, argument[0], result)
+        raise NotImplementedError(f"This backend does not know the TFF intrinsic {uri}.")
+
+    def loop(
+        self,
+        kind: type[Loop],
+        items: Any,
+        element_type: tff.Type,
+        function: Callable[[Any], Any],
+        result_type: tff.Type,
+        initial: Any = None,
+    ) -> Any:
+        element = self.new_value(element_type)
+        carry = None if initial is None else self.new_value(result_type)
+        outer, self.steps = self.steps, []
+        results = flatten(function(element if initial is None else (carry, element)))
+        body, self.steps = live_steps(self.steps, results), outer
+        parts = flatten(initial), flatten(carry), flatten(element), body, results
+        return self.emit(result_type, lambda out: kind(flatten(items), out, *parts))
+
+    def sum(self, kind: type[Loop], items: Any, item_type: tff.Type) -> Any:
+        def zeros() -> Any:
+            specs = tff.types.type_to_tf_tensor_specs(item_type)
+            return tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs)
+
+        add = self.function(lambda a, b: tf.nest.map_structure(tf.add, a, b), item_type, item_type)
+        return self.loop(kind, items, item_type, add, item_type, self.function(zeros)(None))
+
+    def select(self, argument: Any, keys_type: tff.Type, result_type: tff.Type) -> Any:
+        keys, _, table, pick = argument
+        with self.placed(at_clients=True):
+            items = self.function(lambda k: tf.data.Dataset.from_tensor_slices(k), keys_type)(keys)
+            key_type = tff.TensorType(keys_type.dtype)
+            return self.loop(Map, items, key_type, lambda key: pick((table, key)), result_type)
+
+    def function(self, body: Callable[..., Any], *parameter_types: tff.Type) -> Any:
+        computation = tff.tensorflow.computation(body, *parameter_types)
+        return self.evaluate(computation.to_building_block(), {})
