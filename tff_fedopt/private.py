@@ -30,3 +30,8 @@ def keras_seed(seed: int) -> Iterator[None]:
         yield
     finally:
         holder.generator = previous
+
+
+def serialised_options(options: tf.data.Options) -> bytes:
+    """For the `OptionsDataset` op; `Dataset.with_options` takes far longer than the op."""
+    return options._to_proto().SerializeToString()

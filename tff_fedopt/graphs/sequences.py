@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,6 +28,15 @@ class Element:
     order: Sequence[int]
     split: Callable[[Any], list[Any]]
 
+    @functools.cached_property
+    def layout(self) -> dict[str, Any]:
+        """The attributes by which tf.data's ops know an element."""
+        specs = self.components(self.specs)
+        return {
+            "output_types": [spec.dtype for spec in specs],
+            "output_shapes": [spec.shape for spec in specs],
+        }
+
     def components(self, items: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(items[index] for index in self.order)
 
@@ -42,22 +52,24 @@ class GraphSequence(abc.ABC):
     def dataset(self, element: Element) -> tf.data.Dataset:
         return tf.data.experimental.from_variant(self.variant(), element.components(element.specs))
 
+    def iterator(self, element: Element) -> tf.Tensor:
+        iterator = tf.raw_ops.AnonymousIteratorV3(**element.layout)
+        started = tf.raw_ops.MakeIterator(dataset=self.variant(), iterator=iterator)
+        if tf.executing_eagerly():
+            return iterator
+        with tf.control_dependencies([started]):
+            return tf.identity(iterator)
+
     def fold(self, element: Element, initial: Tensors, shapes: Shapes, step: Step) -> Tensors:
         """Loops over the sequence, with a state of the given `shapes`."""
         # ReduceDataset would do, but it instantiates its function anew on every call.
-        specs = element.components(element.specs)
-        layout = {
-            "output_types": [spec.dtype for spec in specs],
-            "output_shapes": [spec.shape for spec in specs],
-        }
-        iterator = tf.raw_ops.AnonymousIteratorV3(**layout)
-        started = tf.raw_ops.MakeIterator(dataset=self.variant(), iterator=iterator)
-        with tf.control_dependencies([started]):
-            first = tf.raw_ops.IteratorGetNextAsOptional(iterator=iterator, **layout)
+        iterator, layout = self.iterator(element), element.layout
+        first = tf.raw_ops.IteratorGetNextAsOptional(iterator=iterator, **layout)
 
         def body(item: tf.Tensor, index: tf.Tensor, state: Tensors) -> list[Any]:
             components = tf.raw_ops.OptionalGetValue(optional=item, **layout)
-            following = tf.raw_ops.IteratorGetNextAsOptional(iterator=iterator, **layout)
+            with tf.control_dependencies(components):  # or iterations could overtake each other
+                following = tf.raw_ops.IteratorGetNextAsOptional(iterator=iterator, **layout)
             return [following, index + 1, step(index, state, element.tensors(components))]
 
         def more(item: tf.Tensor, *_: Any) -> tf.Tensor:

@@ -1,169 +1,126 @@
-"""Feeds a graph the sequences that Python holds, many elements at a time."""
+"""Feeds a graph the sequences that Python holds."""
 
-import contextlib
-import dataclasses
-import itertools
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+import tensorflow_federated as tff
 
+from tff_fedopt import private
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.graphs import sequences
 from tff_fedopt.graphs.sequences import Element, Shapes, Step, Tensors
+from tff_fedopt.runtime import values
 
-HostSequence = tf.data.Dataset | Batches
-_CHUNK_BYTES = 16 << 20
-Chunk = list[Any]
-"""Whether more follow, the number of elements, then (values, starts, shapes) for each tensor."""
+_fed_datasets: weakref.WeakValueDictionary[int, tf.data.Dataset] = weakref.WeakValueDictionary()
 
-
-def as_dataset(sequence: HostSequence) -> tf.data.Dataset:
-    if isinstance(sequence, tf.data.Dataset):
-        return sequence
-    arrays = tf.nest.map_structure(tf.constant, sequence.arrays)
-    rows = tf.RaggedTensor.from_row_splits(sequence.rows, sequence.bounds)
-    return tf.data.Dataset.from_tensor_slices(rows).map(
-        lambda batch: tf.nest.map_structure(lambda array: tf.gather(array, batch), arrays)
-    )
+# Rewriting a pipeline, and starting threads to tune it, takes longer than most clients train.
+_UNTUNED = tf.data.Options()
+_UNTUNED.autotune.enabled = False
+_UNTUNED.experimental_optimization.apply_default_optimizations = False
+_UNTUNED.experimental_optimization.inject_prefetch = False
 
 
-@dataclasses.dataclass
-class _Reading:
-    sequence: HostSequence
-    chunks: dict[int, Iterator[Chunk]] = dataclasses.field(default_factory=dict)
-    error: Exception | None = None
+def placeholder(spec: tf.TensorSpec) -> tf.Tensor:
+    return tf.compat.v1.placeholder(spec.dtype, spec.shape)
 
 
-_readings: dict[int, _Reading] = {}
-_tokens = itertools.count()
+class FedDataset(sequences.GraphSequence):
+    """A `tf.data.Dataset`, which stays in the caller's runtime with any tables that it uses."""
 
+    def __init__(self, _: tff.SequenceType):
+        self._token = placeholder(tf.TensorSpec([], tf.int64))
+        self.placeholders = [self._token]
 
-@contextlib.contextmanager
-def tokens_for(fed: Sequence[HostSequence]) -> Iterator[list[np.int64]]:
-    """What to feed in place of the sequences during one run of a graph."""
-    readings = {next(_tokens): _Reading(sequence) for sequence in fed}
-    _readings.update(readings)
-    try:
-        yield [np.int64(token) for token in readings]
-    except tf.errors.OpError:
-        for reading in readings.values():
-            if reading.error:  # TensorFlow would bury it in a page of graph details
-                raise reading.error from None
-        raise
-    finally:
-        for token in readings:
-            del _readings[token]
+    def feed(self, dataset: tf.data.Dataset) -> list[Any]:
+        _fed_datasets[id(dataset)] = dataset
+        return [np.int64(id(dataset))]
 
-
-@dataclasses.dataclass(frozen=True)
-class FedSequence(sequences.GraphSequence):
-    token: tf.Tensor
+    def _from_python(self, make: Callable[[tf.data.Dataset], tf.Tensor], dtype: tf.DType) -> Any:
+        tensor = tf.py_function(lambda token: make(_fed_datasets[int(token)]), [self._token], dtype)
+        tensor.set_shape([])
+        return tensor
 
     def variant(self) -> tf.Tensor:
-        def serialise(token: np.ndarray) -> bytes:
-            dataset = as_dataset(_readings[int(token)].sequence)
-            return to_bytes(tf.data.experimental.to_variant(dataset)).numpy()
+        graph_def = self._from_python(lambda d: to_bytes(tf.data.experimental.to_variant(d)), tf.string)
+        return tf.raw_ops.DatasetFromGraph(graph_def=graph_def)
 
-        serialised = tf.numpy_function(serialise, [self.token], tf.string)
-        return tf.raw_ops.DatasetFromGraph(graph_def=serialised)
+    def iterator(self, element: Element) -> tf.Tensor:
+        options = private.serialised_options(_UNTUNED)
+
+        def start(dataset: tf.data.Dataset) -> tf.Tensor:
+            variant = tf.data.experimental.to_variant(_in_order(dataset, element))
+            untuned = tf.raw_ops.OptionsDataset(
+                input_dataset=variant, serialized_options=options, **element.layout
+            )
+            return sequences.DatasetSequence(untuned).iterator(element)
+
+        return self._from_python(start, tf.resource)
+
+
+def _in_order(dataset: tf.data.Dataset, element: Element) -> tf.data.Dataset:
+    """`dataset` with the components that `element` expects, in that order."""
+    specs = tf.nest.flatten(dataset.element_spec)
+    if len(specs) == len(element.specs):
+        numbered = tf.nest.pack_sequence_as(dataset.element_spec, range(len(specs)))
+        if element.components(element.split(numbered)) == tuple(range(len(specs))):
+            return dataset
+
+    def reorder(_: tf.Tensor, item: Any) -> tuple[tf.Tensor, ...]:
+        return element.components(element.split(item))
+
+    return dataset.enumerate().map(tf.autograph.experimental.do_not_convert(reorder))
+
+
+class FedBatches(sequences.GraphSequence):
+    """`Batches`, fed whole; the graph gathers each batch's rows."""
+
+    def __init__(self, sequence_type: tff.SequenceType):
+        self._element = values.element_of(sequence_type.element)
+        shapes = [tf.TensorSpec([None, *s.shape[1:]], s.dtype) for s in self._element.specs]
+        self.placeholders = list(map(placeholder, [*[tf.TensorSpec([None], tf.int64)] * 2, *shapes]))
+        self._rows, self._bounds, *self._arrays = self.placeholders
+
+    def feed(self, batches: Batches) -> list[Any]:
+        return [batches.rows, batches.bounds, *self._element.split(batches.arrays)]
+
+    def variant(self) -> tf.Tensor:
+        arrays = self._element.components(self._arrays)
+        return tf.data.experimental.to_variant(_gathered(arrays, self._rows, self._bounds))
 
     def fold(self, element: Element, initial: Tensors, shapes: Shapes, step: Step) -> Tensors:
-        if any(spec.dtype == tf.variant or spec.shape.rank is None for spec in element.specs):
-            return super().fold(element, initial, shapes, step)
-        reader = next(_tokens)
+        arrays = element.tensors(self._element.components(self._arrays))
+        starts = self._bounds[:-1, None]
+        sizes = self._bounds[1:, None] - starts
+        count = tf.size(starts)
 
-        def pull(token: np.ndarray, done: np.ndarray) -> Chunk:
-            reading = _readings[int(token)]
-            try:
-                if not done:
-                    reading.chunks[reader] = _chunks(reading.sequence, element)
-                return next(reading.chunks[reader])
-            except Exception as error:
-                reading.error = error
-                raise
+        def body(index: tf.Tensor, state: Tensors) -> list[Any]:
+            rows = tf.slice(self._rows, tf.gather(starts, index), tf.gather(sizes, index))
+            batch = [tf.gather(array, rows) for array in arrays]
+            return [index + 1, step(index, state, batch)]
 
-        def consume_chunk(_: tf.Tensor, done: tf.Tensor, state: Tensors) -> list[Any]:
-            types = [t for spec in element.specs for t in (spec.dtype, tf.int64, tf.int64)]
-            more, count, *columns = tf.numpy_function(
-                pull, [self.token, done], [tf.bool, tf.int32, *types]
-            )
-            more.set_shape([])
-            count.set_shape([])
+        return sequences.loop(lambda i, _: i < count, body, [tf.constant(0)], initial, shapes)[1]
 
-            def consume(index: tf.Tensor, state: Tensors) -> list[Any]:
-                item = [
-                    _cut(spec, index, *columns[3 * position : 3 * position + 3])
-                    for position, spec in enumerate(element.specs)
-                ]
-                return [index + 1, step(done + index, state, item)]
 
-            first = [tf.constant(0)]
-            _, state = sequences.loop(lambda i, _: i < count, consume, first, state, shapes)
-            return [more, done + count, state]
+def _gathered(arrays: Any, rows: Any, bounds: Any) -> tf.data.Dataset:
+    def gather(batch: tf.Tensor) -> Any:
+        return tf.nest.map_structure(lambda array: tf.gather(array, batch), arrays)
 
-        start = [tf.constant(True), tf.constant(0)]
-        return sequences.loop(lambda more, *_: more, consume_chunk, start, initial, shapes)[1]
+    batches = tf.data.Dataset.from_tensor_slices(tf.RaggedTensor.from_row_splits(rows, bounds))
+    return batches.map(tf.autograph.experimental.do_not_convert(gather))
+
+
+def as_dataset(batches: Batches) -> tf.data.Dataset:
+    return _gathered(tf.nest.map_structure(tf.constant, batches.arrays), batches.rows, batches.bounds)
 
 
 def to_bytes(variant: tf.Tensor) -> tf.Tensor:
     return tf.raw_ops.DatasetToGraphV2(input_dataset=variant)
 
 
-def _cut(
-    spec: tf.TensorSpec, index: tf.Tensor, values: tf.Tensor, starts: tf.Tensor, shapes: tf.Tensor
-) -> tf.Tensor:
-    start, size = tf.unstack(tf.gather(starts, index), 2)
-    tensor = tf.reshape(tf.slice(values, start, size), tf.gather(shapes, index))
-    tensor.set_shape(spec.shape)
-    return tensor
-
-
-def _chunks(sequence: HostSequence, element: Element) -> Iterator[Chunk]:
-    if isinstance(sequence, Batches):
-        return _array_chunks(sequence, element)
-    return _dataset_chunks(sequence, element)
-
-
-def _column(values: np.ndarray, shapes: np.ndarray) -> Chunk:
-    spans = np.empty((len(shapes), 2, 1), np.int64)
-    spans[:, 1, 0] = sizes = shapes.prod(axis=1)
-    spans[:, 0, 0] = sizes.cumsum() - sizes
-    return [values.reshape(-1), spans, shapes]
-
-
-def _array_chunks(batches: Batches, element: Element) -> Iterator[Chunk]:
-    arrays = element.split(batches.arrays)
-    size = len(batches.rows) * sum(array[:1].nbytes for array in arrays)
-    per_chunk = max(1, len(batches) * _CHUNK_BYTES // max(size, 1))
-    for first in range(0, max(len(batches), 1), per_chunk):
-        bounds = batches.bounds[first : first + per_chunk + 1]
-        rows = batches.rows[bounds[0] : bounds[-1]]
-        chunk: Chunk = [first + per_chunk < len(batches), np.int32(len(bounds) - 1)]
-        for array in arrays:
-            shapes = np.empty((len(bounds) - 1, array.ndim), np.int64)
-            shapes[:, 0], shapes[:, 1:] = bounds[1:] - bounds[:-1], array.shape[1:]
-            chunk += _column(array.take(rows, axis=0), shapes)
-        yield chunk
-
-
-def _dataset_chunks(dataset: tf.data.Dataset, element: Element) -> Iterator[Chunk]:
-    def chunk(items: list[list[np.ndarray]], *, more: bool) -> Chunk:
-        columns: Chunk = [more, np.int32(len(items))]
-        for position, spec in enumerate(element.specs):
-            arrays = [item[position] for item in items]
-            shapes = np.array([a.shape for a in arrays], np.int64)
-            nothing = np.empty(0, spec.dtype.as_numpy_dtype)
-            values = np.concatenate([nothing, *(array.reshape(-1) for array in arrays)])
-            columns += _column(values, shapes.reshape(len(items), spec.shape.rank))
-        return columns
-
-    items, size = [], 0
-    for item in dataset:
-        items.append([np.asarray(t, t.dtype.as_numpy_dtype) for t in element.split(item)])
-        size += sum(array.nbytes for array in items[-1])
-        if size >= _CHUNK_BYTES:
-            yield chunk(items, more=True)
-            items, size = [], 0
-    yield chunk(items, more=False)
+def from_bytes(serialised: bytes, element_type: tff.Type) -> tf.data.Dataset:
+    specs = iter(values.element_of(element_type).specs)
+    variant = tf.raw_ops.DatasetFromGraph(graph_def=serialised)
+    return tf.data.experimental.from_variant(variant, values.structure_of(element_type, specs))

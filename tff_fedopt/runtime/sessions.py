@@ -1,0 +1,32 @@
+"""TensorFlow sessions set up for many short runs on one core each."""
+
+import tensorflow as tf
+
+from tff_fedopt.graphs import nodes
+
+_HEAVY_OPS = ("Conv2D", "Conv3D", "DepthwiseConv", "MaxPool", "AvgPool", "FusedBatchNorm")
+_HEAVY_MATRIX_SIZE = 1 << 17
+
+
+def config_for(graph: tf.Graph) -> tf.compat.v1.ConfigProto:
+    """Runs on the calling thread alone, so that no sum depends on the number of threads.
+
+    The single-threaded executor costs least per op, but only the default one, which lowers loops
+    into the graph, gets oneDNN's kernels inside them. So heavy graphs take the default.
+    """
+    config = tf.compat.v1.ConfigProto(
+        intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1, device_count={"GPU": 0}
+    )
+    functions = graph.as_graph_def(add_shapes=True).library.function
+    if not any(_is_heavy(node) for function in functions for node in function.node_def):
+        config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
+        rewrites = config.graph_options.rewrite_options
+        rewrites.remapping = rewrites.OFF  # it makes fused ops that only oneDNN implements
+    return config
+
+
+def _is_heavy(node: nodes.Node) -> bool:
+    if "MatMul" in node.op:
+        shapes = nodes.shapes_attr(node, "_output_shapes")
+        return any((shape.num_elements() or 0) >= _HEAVY_MATRIX_SIZE for shape in shapes)
+    return node.op.startswith(_HEAVY_OPS)
