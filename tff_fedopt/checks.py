@@ -47,3 +47,25 @@ def seed(**settings: Any) -> None:
     for name, value in settings.items():
         holds = isinstance(value, numbers.Integral) and 0 <= int(value) < 2**32
         _require(holds, name, "a whole number from 0 to 2**32 - 1", value)
+
+
+def fraction(**settings: Any) -> None:
+    for name, value in settings.items():
+        _require(_is_finite(value) and 0 <= value <= 1, name, "between 0 and 1", value)
+
+
+def whole_numbers(**settings: Any) -> None:
+    for name, value in settings.items():
+        holds = all(part.strip().isdecimal() for part in value.split(","))
+        _require(holds, name, "whole numbers with commas between them", value)
+
+
+def file_name(**settings: Any) -> None:
+    for name, value in settings.items():
+        holds = value not in ("", ".", "..") and not set(value) & set("/\\\0")
+        _require(holds and len(value.encode()) <= 200, name, "a short name, not a path", value)
+
+
+def percentage(**settings: Any) -> None:
+    for name, value in settings.items():
+        _require(_is_finite(value) and 0 <= value <= 100, name, "between 0 and 100", value)

@@ -8,20 +8,23 @@ import tensorflow_federated as tff
 from tff_fedopt.client_work import passes
 from tff_fedopt.graphs.randomness import fold_in
 from tff_fedopt.model_view import ModelFn, ModelView
+from tff_fedopt.training.scoring import Scorer
 
 
 class Evaluation(NamedTuple):
     metrics: Any
     """Over all clients' examples."""
     client_metrics: Any
+    report: Any
+    """The sums behind `metrics`, which add up over groups of clients."""
 
 
 def build_fed_eval(model_fn: ModelFn) -> tff.Computation:
     """A computation from `(model_weights, [each client's batches])` to an `Evaluation`."""
-    return evaluation_of(ModelView(model_fn))
+    return scorer_of(ModelView(model_fn)).evaluate
 
 
-def evaluation_of(view: ModelView) -> tff.Computation:
+def scorer_of(view: ModelView) -> Scorer:
     def step(carry: Any, batch: Any) -> Any:
         weights, tallies, seed = carry
         tallies = view.run(weights, tallies, batch, seed, training=False).tallies
@@ -42,9 +45,9 @@ def evaluation_of(view: ModelView) -> tff.Computation:
     )
     def evaluate(model_weights: Any, client_data: Any) -> Evaluation:
         reports = tff.federated_map(report, (tff.federated_broadcast(model_weights), client_data))
+        total = tff.federated_sum(reports)
         return Evaluation(
-            tff.federated_map(finalize, tff.federated_sum(reports)),
-            tff.federated_map(finalize, reports),
+            tff.federated_map(finalize, total), tff.federated_map(finalize, reports), total
         )
 
-    return evaluate
+    return Scorer(evaluate, finalize)

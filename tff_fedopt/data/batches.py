@@ -47,7 +47,7 @@ class Batches:
     @property
     def element_spec(self) -> Any:
         """As on a `tf.data.Dataset`: the `input_spec` of a model for these batches."""
-        import tensorflow as tf  # noqa: PLC0415 - the rest of the module works without it
+        import tensorflow as tf
 
         def spec(array: np.ndarray) -> tf.TensorSpec:
             return tf.TensorSpec((None, *array.shape[1:]), tf.as_dtype(array.dtype))

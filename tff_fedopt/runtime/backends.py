@@ -1,5 +1,6 @@
 """Choosing an execution context."""
 
+import atexit
 import contextlib
 import functools
 from collections.abc import Iterator
@@ -46,5 +47,7 @@ def using(backend: str | None) -> Iterator[None]:
         yield
 
 
+# TFF's default context prints a traceback if it is still there when Python unloads its modules.
+atexit.register(set_execution_context)
 _stock_context = functools.cache(StockContext)  # one worker process is enough
 _shared_context = functools.cache(create_context)  # keeps compiled computations between calls

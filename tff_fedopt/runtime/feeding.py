@@ -44,7 +44,9 @@ class FedDataset(sequences.GraphSequence):
         return tensor
 
     def variant(self) -> tf.Tensor:
-        graph_def = self._from_python(lambda d: to_bytes(tf.data.experimental.to_variant(d)), tf.string)
+        graph_def = self._from_python(
+            lambda d: to_bytes(tf.data.experimental.to_variant(d)), tf.string
+        )
         return tf.raw_ops.DatasetFromGraph(graph_def=graph_def)
 
     def iterator(self, element: Element) -> tf.Tensor:
@@ -80,7 +82,9 @@ class FedBatches(sequences.GraphSequence):
     def __init__(self, sequence_type: tff.SequenceType):
         self._element = values.element_of(sequence_type.element)
         shapes = [tf.TensorSpec([None, *s.shape[1:]], s.dtype) for s in self._element.specs]
-        self.placeholders = list(map(placeholder, [*[tf.TensorSpec([None], tf.int64)] * 2, *shapes]))
+        self.placeholders = list(
+            map(placeholder, [*[tf.TensorSpec([None], tf.int64)] * 2, *shapes])
+        )
         self._rows, self._bounds, *self._arrays = self.placeholders
 
     def feed(self, batches: Batches) -> list[Any]:
@@ -113,7 +117,9 @@ def _gathered(arrays: Any, rows: Any, bounds: Any) -> tf.data.Dataset:
 
 
 def as_dataset(batches: Batches) -> tf.data.Dataset:
-    return _gathered(tf.nest.map_structure(tf.constant, batches.arrays), batches.rows, batches.bounds)
+    return _gathered(
+        tf.nest.map_structure(tf.constant, batches.arrays), batches.rows, batches.bounds
+    )
 
 
 def to_bytes(variant: tf.Tensor) -> tf.Tensor:

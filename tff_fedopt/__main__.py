@@ -1,0 +1,3 @@
+from tff_fedopt.cli.main import run
+
+run()

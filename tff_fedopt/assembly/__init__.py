@@ -1,0 +1,1 @@
+"""From settings to the objects that a run needs."""

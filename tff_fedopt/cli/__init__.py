@@ -1,0 +1,1 @@
+"""The `tff-fedopt` command. Nothing in the package imports it."""

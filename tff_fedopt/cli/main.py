@@ -1,0 +1,28 @@
+"""Picks the subcommand."""
+
+from collections.abc import Sequence
+
+from tff_fedopt.cli import data, flags, train
+from tff_fedopt.cli.startup import run_binary
+from tff_fedopt.errors import InputError
+
+_COMMANDS = {"train": train, "data": data}
+
+
+def main(arguments: Sequence[str]) -> None:
+    name, *rest = arguments or ["--help"]
+    if name in flags.HELP:
+        print("usage: tff-fedopt COMMAND [--help | FLAGS]\n")
+        for name, command in _COMMANDS.items():
+            print(f"  {name:9}{str(command.__doc__).splitlines()[0]}")
+    elif name not in _COMMANDS:
+        raise InputError(f"The command must be one of {', '.join(_COMMANDS)}, but is {name!r}.")
+    elif flags.HELP.intersection(rest):
+        command = _COMMANDS[name]
+        print(f"tff-fedopt {name}: {command.__doc__}\n{flags.help_text(command.OPTIONS)}")
+    else:
+        _COMMANDS[name].main(rest)
+
+
+def run() -> None:
+    run_binary(main)

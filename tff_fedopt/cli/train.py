@@ -1,0 +1,50 @@
+"""Train one algorithm on one task. Rerun the same command to resume.
+
+The task has tuned settings for each algorithm, which replace the defaults in brackets.
+"""
+
+import math
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tff_fedopt.cli import flags
+from tff_fedopt.cli.startup import importing_tff
+from tff_fedopt.settings import resolve
+
+OPTIONS = list(resolve.OPTIONS.values())
+
+
+def main(arguments: Sequence[str]) -> None:
+    train(flags.parse_only_flags(OPTIONS, arguments))
+
+
+def train(given: Mapping[str, Any], renamed: Callable[[str], str] = str) -> None:
+    from tff_fedopt.training import run
+    from tff_fedopt.training.outputs import Outputs
+
+    settings = resolve.resolve(given)
+    outputs = Outputs(Path(settings.root_output_dir), settings.experiment_name, renamed)
+
+    def prepare() -> run.Experiment:
+        with importing_tff():
+            from tff_fedopt.assembly import experiment
+        prepared = experiment.prepare(settings)
+        print("Data: {data}.\nBackend: {backend}.".format_map(prepared.facts), file=sys.stderr)
+        return prepared
+
+    summary = run.run(settings, outputs, prepare)
+    print(f"{summary['rounds']} rounds, {summary['seconds_per_round']:.3g} s each.")
+    test = {name: math.nan if value is None else value for name, value in summary["test"].items()}
+    for name in (name for name in test if f"{name}_median" in test):
+        median, worst = (test[f"{name}_{kind}"] for kind in ("median", "worst_tenth"))
+        print(
+            f"Test {name}: {test[name]:.4g} (median client {median:.4g}, worst tenth {worst:.4g})"
+        )
+    if summary["non_finite_clients"] or summary["rolled_back"]:
+        print(
+            "Left out {non_finite_clients} client updates that were not finite, and rolled back "
+            "{rolled_back} rounds.".format_map(summary)
+        )
+    print(f"Results: {outputs.results}")

@@ -1,0 +1,82 @@
+"""A split of a task's data: each client's examples, as arrays."""
+
+import abc
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tree
+
+
+class Clients(abc.ABC):
+    """Attributes: `ids` and `sizes` (numbers of examples) have an entry for each client."""
+
+    ids: Sequence[str]
+    sizes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @abc.abstractmethod
+    def examples(self, client: int, limit: int | None = None) -> Any:
+        """`(x, y)` for the client's first `limit` examples."""
+
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """Changes when the data does."""
+
+
+class ArrayClients(Clients):
+    """Clients whose rows lie one after another in the same arrays."""
+
+    def __init__(
+        self, ids: Sequence[str], sizes: Sequence[int], arrays: Any, fingerprint: str | None = None
+    ):
+        self.ids, self.sizes, self.arrays = ids, np.asarray(sizes, np.int64), arrays
+        self._starts = np.cumsum(self.sizes) - self.sizes
+        self._known_fingerprint = fingerprint
+
+    @classmethod
+    def grouped(
+        cls, ids: Sequence[str], owners: np.ndarray, arrays: Any, rows: np.ndarray
+    ) -> "ArrayClients":
+        """Takes `rows` of `arrays`; `owners` indexes `ids`. Clients with none are left out."""
+        rows = rows[np.argsort(owners[rows], kind="stable")]
+        present, sizes = np.unique(owners[rows], return_counts=True)
+        taken = tree.map_structure(lambda array: array[rows], arrays)
+        return cls([ids[client] for client in present], sizes.tolist(), taken)
+
+    def examples(self, client: int, limit: int | None = None) -> Any:
+        start = self._starts[client]
+        stop = start + self.sizes[client]
+        return tree.map_structure(lambda array: array[start:stop][:limit], self.arrays)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return self._known_fingerprint or digest([self.sizes, self.arrays])
+
+
+def digest(arrays: Any) -> str:
+    """The SHA-256 of a structure of arrays' bytes."""
+    sha = hashlib.sha256()
+    for array in tree.flatten(arrays):
+        sha.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return sha.hexdigest()
+
+
+class MappedClients(Clients):
+    """Another split's examples, passed through a function when read."""
+
+    def __init__(self, source: Clients, function: Callable[..., Any]):
+        self.ids, self.sizes = source.ids, source.sizes
+        self._source, self._function = source, function
+
+    def examples(self, client: int, limit: int | None = None) -> Any:
+        return self._function(*self._source.examples(client, limit))
+
+    @property
+    def fingerprint(self) -> str:
+        return self._source.fingerprint

@@ -1,0 +1,38 @@
+"""Writing files so that a crash leaves the old one or the new one."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a path to make a file or folder at, which then becomes `path`. One writer at a time."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".draft.{path.name}")
+    remove(draft)
+    try:
+        yield draft
+        for written in [*draft.rglob("*"), draft]:
+            sync(written)
+        draft.replace(path)
+        sync(path.parent)
+    finally:
+        remove(draft)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,85 @@
+"""The loss and metrics for each common kind of prediction."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tff_fedopt.tasks.task import Model
+
+Build = Callable[[], tf.keras.Model]
+PADDING = 0
+
+
+class Ratio(tf.keras.metrics.Metric):
+    """The ratio of two sums, whose terms `terms(labels, predictions)` gives."""
+
+    def __init__(self, name: str, terms: Callable[[tf.Tensor, tf.Tensor], tuple[Any, Any]]):
+        super().__init__(name)
+        self._terms = terms
+        self._sums = [self.add_weight(part, initializer="zeros") for part in ("above", "below")]
+
+    def update_state(
+        self, y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: None = None
+    ) -> None:
+        for total, terms in zip(self._sums, self._terms(y_true, y_pred), strict=True):
+            total.assign_add(tf.reduce_sum(tf.cast(terms, tf.float32)))
+
+    def result(self) -> tf.Tensor:
+        return tf.math.divide_no_nan(*self._sums)
+
+
+class TokenCount(tf.keras.metrics.Sum):
+    def __init__(self) -> None:
+        super().__init__("num_tokens", tf.int64)
+
+    def update_state(
+        self, y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: None = None
+    ) -> None:
+        super().update_state(tf.math.count_nonzero(y_true))
+
+
+class Loss(tf.keras.losses.Loss):
+    """The mean, or the sum, of `terms(labels, predictions)`."""
+
+    def __init__(self, terms: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], *, summed: bool = False):
+        super().__init__("sum" if summed else "sum_over_batch_size")
+        self.call = terms
+
+
+def classifier(build: Build, *, from_logits: bool = True) -> Model:
+    """For labels that are class numbers."""
+    return Model(
+        build,
+        lambda: tf.keras.losses.SparseCategoricalCrossentropy(from_logits=from_logits),
+        [lambda: tf.keras.metrics.SparseCategoricalAccuracy(name="accuracy")],
+    )
+
+
+def regressor(build: Build, deviation: float) -> Model:
+    """The loss is in units of `deviation`, so that rates carry over; the metrics are not."""
+
+    def halved_square(labels: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:
+        return tf.square((tf.reshape(predictions, [-1]) - labels) / deviation) / 2
+
+    metrics = [tf.keras.metrics.RootMeanSquaredError, tf.keras.metrics.MeanAbsoluteError]
+    return Model(build, lambda: Loss(halved_square), metrics)
+
+
+def token_predictor(build: Build, accuracies: dict[str, Sequence[int]]) -> Model:
+    """Each accuracy skips padding and its own tokens. The loss, as in the paper, skips none."""
+
+    def hits(skipped: Sequence[int], labels: tf.Tensor, logits: tf.Tensor) -> tuple[Any, Any]:
+        counted = tf.reduce_all(tf.not_equal(labels[..., None], [PADDING, *skipped]), axis=-1)
+        return tf.equal(tf.argmax(logits, -1, labels.dtype), labels) & counted, counted
+
+    return Model(
+        build,
+        lambda: tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        [
+            functools.partial(Ratio, name, functools.partial(hits, skipped))
+            for name, skipped in accuracies.items()
+        ]
+        + [TokenCount],
+    )

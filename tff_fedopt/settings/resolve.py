@@ -1,0 +1,112 @@
+"""From what the user gave to the settings of a run: defaults, then the task's, then theirs."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from tff_fedopt import checks
+from tff_fedopt.errors import InputError
+from tff_fedopt.settings import optimization, training
+from tff_fedopt.settings.optimization import OTHER_PARTS, SERVER_PARTS
+from tff_fedopt.settings.options import Option, Settings, When
+from tff_fedopt.tasks.catalog import TASKS
+
+
+def _task_options() -> list[Option]:
+    options = dict.fromkeys(option for task in TASKS.values() for option in task.options)
+    users = {o: tuple(name for name, t in TASKS.items() if o in t.options) for o in options}
+    return [dataclasses.replace(o, needs=o.needs or When("task", users[o])) for o in options]
+
+
+TASK_OPTIONS = [
+    Option("task", tuple(TASKS), None, "What to train, on which data."),
+    *_task_options(),
+]
+OPTIONS = {
+    option.name: option
+    for option in (
+        *TASK_OPTIONS[:1],
+        *optimization.OPTIONS[:1],
+        *training.RUN_OPTIONS,
+        *training.COHORT_OPTIONS,
+        *optimization.OPTIONS[1:],
+        *TASK_OPTIONS[1:],
+    )
+}
+
+
+def resolve(given: Mapping[str, Any]) -> Settings:
+    """Checks each given setting, and that whatever it belongs to is selected."""
+    for name, value in given.items():
+        if name not in OPTIONS:
+            raise InputError(f"There is no setting called {name}.")
+        OPTIONS[name].validate(value)
+    if "task" not in given:
+        raise InputError(f"Choose a task with --task: one of {', '.join(TASKS)}.")
+    task = TASKS[given["task"]]
+    if "server_optimizer" in given and "algorithm" not in given:
+        given = {**given, "algorithm": _server_part([], given)}
+    preset = _preset(task.presets, given)
+    values = _select(preset | dict(given))
+    for name in given.keys() - values.keys():
+        raise InputError(f"--{name} has no effect here: it needs {OPTIONS[name].needs}.")
+    if values["experiment_name"] is None:
+        values["experiment_name"] = f"{values['task']}_{values['algorithm']}"
+    return Settings(values, given)
+
+
+def _select(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, option in OPTIONS.items():
+        if option.needs is None or option.needs.holds(values):
+            values[name] = chosen.get(name, option.default)
+    return values
+
+
+def _preset(presets: Mapping[str, Mapping[str, Any]], given: Mapping[str, Any]) -> dict[str, Any]:
+    parts = given.get("algorithm", OPTIONS["algorithm"].default).split("+")
+    for part in parts:
+        checks.one_of([*SERVER_PARTS, *OTHER_PARTS], **{"each part of --algorithm": part})
+    server = _server_part(parts, given)
+    # A server optimizer changes the best rates most, so its preset has the last word.
+    layers = ["all", "fedavg", *sorted(set(parts) - set(SERVER_PARTS))]
+    layers += [server] if server != "fedavg" else []
+    preset: dict[str, Any] = {"server_optimizer": SERVER_PARTS[server]}
+    for layer in layers:
+        preset |= presets.get(layer, {})
+    if server == "fedavgm":
+        preset.setdefault("server_sgd_momentum", 0.9)
+    tuned_for = preset.get("client_optimizer", "sgd")
+    if (
+        given.get("client_optimizer", tuned_for) != tuned_for
+        and "client_learning_rate" not in given
+    ):
+        raise InputError(f"The task's client rate is for {tuned_for}: give --client_learning_rate.")
+    return preset
+
+
+def _server_part(parts: list[str], given: Mapping[str, Any]) -> str:
+    named = [part for part in parts if part in SERVER_PARTS]
+    if len(named) > 1:
+        raise InputError(
+            f"A run has one server optimizer, but {' and '.join(named)} each name one."
+        )
+    if "server_optimizer" not in given:
+        return named[0] if named else "fedavg"
+    fitting = [part for part, name in SERVER_PARTS.items() if name == given["server_optimizer"]]
+    if named and named[0] not in fitting:
+        raise InputError(
+            f"--algorithm={named[0]} has its own server optimizer, {SERVER_PARTS[named[0]]}. For "
+            f"--server_optimizer={given['server_optimizer']}, use --algorithm={fitting[0]}."
+        )
+    return named[0] if named else fitting[0]
+
+
+def changed_settings(stored: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
+    """The stored value of each setting that decides the result and is now different."""
+    before = _select(stored)  # an option newer than the checkpoint was at its default
+    return {
+        name: before.get(name)
+        for name, option in OPTIONS.items()
+        if option.decides_result and before.get(name) != settings.get(name)
+    }

@@ -1,0 +1,30 @@
+"""The options that describe a run, whatever its algorithm and task."""
+
+from tff_fedopt import checks
+from tff_fedopt.settings.options import Option, counting, operational
+
+COHORT_OPTIONS = [
+    Option("seed", int, 0, "Decides everything random.", checks.seed),
+    Option("client_datasets_random_seed", int, None, "Overrides --seed for cohorts.", checks.seed),
+    Option("clients_per_round", int, 10, "The size of each round's cohort.", counting),
+    Option("client_batch_size", int, 20, "Examples in a local step.", counting),
+    Option("client_epochs_per_round", int, 1, "Passes over a client's data.", counting),
+    Option("client_max_epochs", int, None, "Draw each client's epochs, up to this.", counting),
+    Option("client_max_steps", int, None, "Stop a client after this many steps.", counting),
+    Option("max_elements_per_client", int, None, "Train on a client's first examples.", counting),
+    Option("straggler_fraction", float, 0.0, "Of a cohort: they do fewer epochs.", checks.fraction),
+    Option("drop_stragglers", bool, False, "Discard the stragglers' work."),
+    Option("initial_weights", str, None, "A saved Keras model whose weights to start from."),
+]
+
+RUN_OPTIONS = operational(
+    Option("total_rounds", int, 200, "Raise it to extend a finished run.", counting),
+    Option("rounds_per_eval", int, 10, "Rounds between validations.", counting),
+    Option("rounds_per_checkpoint", int, 50, "Rounds between checkpoints.", counting),
+    Option("num_validation_examples", int, None, "Validate on about this many.", counting),
+    Option("per_client_metrics", bool, False, "Also write each client's metrics."),
+    Option("root_output_dir", str, "runs", "Holds checkpoints/, logdir/ and results/."),
+    Option("experiment_name", str, None, "By default TASK_ALGORITHM.", checks.file_name),
+    Option("backend", ("auto", "threads", "stock"), "auto", "stock is TFF's own runtime."),
+    Option("threads", int, None, "Clients trained at once; by default, the cores.", counting),
+)

@@ -1,0 +1,44 @@
+"""Recognising handwritten characters; a client is a writer."""
+
+import string
+
+from tff_fedopt.settings.options import Option, Settings
+from tff_fedopt.tasks import paper
+from tff_fedopt.tasks.task import Task, TaskKind
+
+_MODELS = ("cnn_dropout", "cnn", "2nn", "logistic")
+
+
+_PRESETS = paper.presets(
+    {"total_rounds": 1500},
+    adagrad=(-1.5, -1, -2),
+    adam_and_yogi=(-1.5, -2.5, -4),
+    avgm=(-1.5, -0.5),
+    avg=(-1, 0),
+)
+
+
+def _load(settings: Settings) -> Task:
+    from tff_fedopt.data import emnist
+    from tff_fedopt.models import emnist as models
+    from tff_fedopt.models.objectives import classifier
+
+    only_digits = settings.emnist_character_only_digits
+    train, test = emnist.load(paper.official_files(settings), only_digits)
+    classes = string.digits + (
+        "" if only_digits else string.ascii_uppercase + string.ascii_lowercase
+    )
+    build = models.CLASSIFIERS[settings.emnist_character_model_id]
+    note = paper.emnist_note(train, only_digits)
+    return Task(train, test, test, classifier(lambda: build(len(classes))), note, classes)
+
+
+KIND = TaskKind(
+    [
+        *paper.FILE_OPTIONS,
+        Option("emnist_character_model_id", _MODELS, "cnn_dropout", "The paper's is cnn_dropout."),
+        Option("emnist_character_only_digits", bool, False, "10 classes in place of 62."),
+    ],
+    _PRESETS,
+    _load,
+)

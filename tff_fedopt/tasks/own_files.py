@@ -1,0 +1,93 @@
+"""Tasks on users' own files."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from tff_fedopt.data.examples import Examples
+from tff_fedopt.errors import InputError
+from tff_fedopt.settings.options import Option, Settings, counting
+from tff_fedopt.tasks import pooled
+from tff_fedopt.tasks.task import Task, TaskKind
+
+_DATA_PATH = Option("data_path", str, None, "Your file or folder.", decides_result=False)
+_IMAGE_SIZE = Option("image_size", int, 32, "Images are resized to squares this wide.", counting)
+_CSV_OPTIONS = [
+    Option("label_column", str, None, "What to predict."),
+    Option("client_column", str, None, "Whose each row is; without it, rows are partitioned."),
+    Option("ignore_columns", str, "", "Not features; with commas between."),
+    Option("categorical_columns", str, "", "Categories, though they look like numbers."),
+    Option("fill_missing", bool, False, "A missing number becomes the training mean."),
+    Option("csv_encoding", str, "utf-8-sig", "Such as cp1252 or utf-16."),
+    Option("csv_decimal", ("point", "comma"), None, "Needed only where 1,234 is ambiguous."),
+    Option("csv_dates", ("day_first", "month_first"), None, "Only where 1/2/2024 is ambiguous."),
+]
+
+
+def _path(settings: Settings) -> Path:
+    if not settings.data_path:
+        raise InputError(f"--task={settings.task} needs --data_path.")
+    path = Path(settings.data_path).expanduser()
+    if not path.exists():
+        raise InputError(f"--data_path names {path}, which does not exist.")
+    return path
+
+
+def _csv(settings: Settings) -> Examples:
+    from tff_fedopt.data.sources import table
+
+    if not settings.label_column:
+        raise InputError("--task=csv needs --label_column.")
+    schema = table.Schema(
+        label=settings.label_column,
+        client=settings.client_column,
+        ignored=[name for name in settings.ignore_columns.split(",") if name],
+        categorical=[name for name in settings.categorical_columns.split(",") if name],
+        fill_missing=settings.fill_missing,
+        encoding=settings.csv_encoding,
+        decimal={"point": ".", "comma": ","}.get(settings.csv_decimal),
+        date_order=settings.csv_dates,
+    )
+    return table.read(_path(settings), schema)
+
+
+def _images(settings: Settings) -> Examples:
+    from tff_fedopt.data.sources import images
+
+    return images.read(_path(settings), settings.image_size)
+
+
+def _npz(settings: Settings) -> Examples:
+    from tff_fedopt.data.sources import npz
+
+    return npz.read(_path(settings))
+
+
+def _leaf(settings: Settings) -> Examples:
+    from tff_fedopt.data.sources import leaf
+
+    return leaf.read(_path(settings))
+
+
+def _tfds(settings: Settings) -> Examples:
+    from tff_fedopt.data.sources import tfds
+
+    folder = _path(settings) if settings.data_path or not settings.tfds_name else None
+    return tfds.read(settings.tfds_name, folder, settings.image_size)
+
+
+def _kind(read: Callable[[Settings], Examples], *options: Option) -> TaskKind:
+    def load(settings: Settings) -> Task:
+        name = settings.get("tfds_name") or Path(settings.data_path or "").name
+        return pooled.task_of(read(settings), settings, name)
+
+    return TaskKind([_DATA_PATH, *options, *pooled.OPTIONS], pooled.PRESETS, load)
+
+
+_TFDS_NAME = Option("tfds_name", str, None, "Such as cifar10; --data_path then holds the datasets.")
+KINDS = {
+    "csv": _kind(_csv, *_CSV_OPTIONS, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
+    "images": _kind(_images, _IMAGE_SIZE, *pooled.PARTITION_OPTIONS),
+    "npz": _kind(_npz, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
+    "leaf": _kind(_leaf, pooled.OBJECTIVE),
+    "tfds": _kind(_tfds, _TFDS_NAME, _IMAGE_SIZE, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
+}

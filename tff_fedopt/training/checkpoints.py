@@ -1,0 +1,103 @@
+"""Checkpoints: the server's state in one atomic file, the clients' in a store beside it."""
+
+import json
+import logging
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tree
+
+from tff_fedopt import files
+from tff_fedopt.errors import InputError
+from tff_fedopt.training.client_store import ClientStore
+
+FORMAT = 1
+_KEPT = 2
+_NOTES = "notes.json"
+
+
+class Checkpoint(NamedTuple):
+    notes: dict[str, Any]
+    """`round`, `clients` (how many have a state) and whatever else was saved with it."""
+    arrays: dict[str, np.ndarray]
+
+    def restore(self, like: Any) -> Any:
+        """The saved state, in the structure of `like`."""
+        expected = _named(like)
+        layout = [
+            {k: (np.shape(a), np.asarray(a).dtype) for k, a in arrays.items()}
+            for arrays in (expected, self.arrays)
+        ]
+        if differing := {name for name, _ in layout[0].items() ^ layout[1].items()}:
+            raise InputError(f"The checkpoint is of another model: {min(differing)} differs.")
+        return tree.unflatten_as(like, [self.arrays[name] for name in expected])
+
+
+def _named(state: Any) -> dict[str, Any]:
+    return {"/".join(map(str, path)): leaf for path, leaf in tree.flatten_with_path(state)}
+
+
+class Checkpoints:
+    def __init__(self, folder: Path):
+        self._folder = folder
+
+    def _paths(self) -> list[Path]:
+        return sorted(self._folder.glob("round_*.npz"), key=_round_of)
+
+    def latest(self) -> Checkpoint | None:
+        """The newest that is whole."""
+        paths = self._paths()
+        for path in reversed(paths):
+            try:
+                with np.load(path) as archive:
+                    arrays = dict(archive)
+                notes = json.loads(arrays.pop(_NOTES).item())
+            except (zipfile.BadZipFile, EOFError, ValueError, KeyError) as error:
+                logging.warning("%s is damaged (%s); trying the checkpoint before.", path, error)
+                continue
+            if notes["format"] > FORMAT:
+                raise InputError(f"{path} was written by a newer release of tff_fedopt.")
+            return Checkpoint(notes, arrays)
+        if paths:
+            raise InputError(
+                f"Every checkpoint in {self._folder} is damaged. Move it to start again."
+            )
+        return None
+
+    def open_store(self, checkpoint: Checkpoint | None) -> ClientStore:
+        """The clients' states as of `checkpoint`."""
+        path = self._folder / "clients.sqlite"
+        notes = checkpoint.notes if checkpoint else {"round": 0, "clients": 0}
+        for damaged in self._paths():
+            if _round_of(damaged) > notes["round"]:
+                damaged.rename(damaged.with_suffix(".damaged"))
+        store = ClientStore(path, notes["round"])
+        if store.count() != notes["clients"]:
+            raise InputError(
+                f"{path} has {store.count()} of the checkpoint's {notes['clients']} clients."
+            )
+        return store
+
+    def save(
+        self, round_number: int, state: Any, store: ClientStore, notes: Mapping[str, Any]
+    ) -> None:
+        # The clients go first: until the server's file exists, their new rows belong to nothing.
+        notes = {
+            "format": FORMAT,
+            "round": round_number,
+            "clients": store.save(round_number),
+            **notes,
+        }
+        with files.replacing(self._folder / f"round_{round_number:08}.npz") as draft:
+            np.savez(draft, **_named(state), **{_NOTES: np.array(json.dumps(notes))})
+        paths = self._paths()
+        for old in paths[:-_KEPT]:
+            old.unlink()
+        store.forget_before(_round_of(paths[-_KEPT:][0]))
+
+
+def _round_of(path: Path) -> int:
+    return int(path.stem.removeprefix("round_"))
