@@ -1,7 +1,7 @@
 """Joins client work, aggregation and a server optimizer into one round."""
 
 from collections import OrderedDict
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 import tensorflow_federated as tff
@@ -13,7 +13,7 @@ from tff_fedopt.model_view import ModelWeights
 from tff_fedopt.optimizers import Optimizer
 
 templates = tff.learning.templates
-State = templates.LearningAlgorithmState
+State: TypeAlias = templates.LearningAlgorithmState
 local = tff.tensorflow.computation
 
 

@@ -3,7 +3,7 @@
 import collections
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 import tensorflow_federated as tff
@@ -15,8 +15,10 @@ from tff_fedopt.graphs.randomness import Randomness
 from tff_fedopt.graphs.replay import Replay, Scope
 from tff_fedopt.graphs.variables import Cell
 
-ModelWeights = tff.learning.models.ModelWeights
-ModelFn = Callable[[], tff.learning.models.VariableModel] | tff.learning.models.FunctionalModel
+ModelWeights: TypeAlias = tff.learning.models.ModelWeights
+ModelFn: TypeAlias = (
+    Callable[[], tff.learning.models.VariableModel] | tff.learning.models.FunctionalModel
+)
 Tensors = list[tf.Tensor]
 
 

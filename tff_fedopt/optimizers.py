@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import tensorflow as tf
 import tensorflow_federated as tff
@@ -12,7 +12,7 @@ from tff_fedopt import checks
 from tff_fedopt.errors import InputError
 from tff_fedopt.schedules import Schedule
 
-Optimizer = tff.learning.optimizers.Optimizer
+Optimizer: TypeAlias = tff.learning.optimizers.Optimizer
 Form = Literal["corrected", "keras", "uncorrected"]
 State = collections.OrderedDict[str, Any]
 

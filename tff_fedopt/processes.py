@@ -32,6 +32,8 @@ class FedOptProcess:
       client_state_bytes: the size of that state's tensors; zero for a stateless algorithm.
     """
 
+    initialize: tff.Computation
+
     def __init__(self, parts: Round):
         self._parts, self.view = parts, parts.view
         self.round = parts.run

@@ -5,7 +5,7 @@ import dataclasses
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 import tensorflow_federated as tff
@@ -20,7 +20,7 @@ from tff_fedopt.training.client_store import ClientStore
 from tff_fedopt.training.cohorts import LocalWork
 from tff_fedopt.training.rounds import Federation, Rounds
 
-ClientData = tff.simulation.datasets.ClientData
+ClientData: TypeAlias = tff.simulation.datasets.ClientData
 
 
 @dataclasses.dataclass(frozen=True)

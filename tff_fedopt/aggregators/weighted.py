@@ -1,6 +1,6 @@
 """Any `tff.aggregators` factory as a weighted mean."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 import tensorflow_federated as tff
@@ -8,7 +8,9 @@ import tensorflow_federated as tff
 from tff_fedopt import tensors
 from tff_fedopt.errors import InputError
 
-Factory = tff.aggregators.WeightedAggregationFactory | tff.aggregators.UnweightedAggregationFactory
+Factory: TypeAlias = (
+    tff.aggregators.WeightedAggregationFactory | tff.aggregators.UnweightedAggregationFactory
+)
 local = tff.tensorflow.computation
 
 

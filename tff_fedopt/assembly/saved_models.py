@@ -3,6 +3,7 @@
 import json
 import zipfile
 from pathlib import Path
+from typing import TypeAlias
 
 import tensorflow as tf
 import tensorflow_federated as tff
@@ -11,7 +12,7 @@ from tff_fedopt import files
 from tff_fedopt.errors import InputError
 from tff_fedopt.tasks.task import Model, Task
 
-ModelWeights = tff.learning.models.ModelWeights
+ModelWeights: TypeAlias = tff.learning.models.ModelWeights
 
 
 def save(task: Task, weights: ModelWeights, folder: Path) -> None:

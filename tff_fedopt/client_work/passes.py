@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
@@ -38,7 +39,7 @@ def over_batches(
 def build_weigh(view: ModelView, weighting: Weighting) -> tff.Computation:
     """`batches -> the client's weight`."""
     weigh = over_batches(
-        tff.TensorType("float64"),
+        tff.TensorType(np.float64),
         view.batch_type,
         lambda zero: zero,
         lambda total, batch: total + weighting.of_batch(batch),
@@ -69,7 +70,7 @@ def build_full_gradient(view: ModelView, weighting: Weighting) -> tff.Computatio
         weighted = tensors.scale([tf.convert_to_tensor(g) for g in gradients], size)
         return weights, fold_in(seed, 0), tensors.each(tf.add, total, weighted), count + size
 
-    given_type = tff.to_type((view.weights_type, tff.TensorType("int64", [2])))
+    given_type = tff.to_type((view.weights_type, tff.TensorType(np.int64, [2])))
     return over_batches(
         given_type, view.batch_type, start, step, lambda _, carry: tensors.divide(*carry[2:])
     )

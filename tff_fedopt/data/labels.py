@@ -27,7 +27,7 @@ def encode(
         return labels.astype(np.float32), []
     if not 2 <= len(distinct) <= MAX_CLASSES:
         raise InputError(
-            f"Classification needs 2 to {MAX_CLASSES:,} different labels, but there are {len(distinct):,}."
+            f"Classification needs 2 to {MAX_CLASSES:,} different labels, not {len(distinct):,}."
         )
     if labels.dtype.kind not in "iu":
         return codes.astype(np.int32), [

@@ -27,8 +27,8 @@ def serialise(example: Mapping[str, Any]) -> bytes:
 def write_database(path: Path, splits: Splits) -> None:
     with contextlib.closing(sqlite3.connect(path)) as database, database:
         database.executescript(
-            "CREATE TABLE examples (split_name TEXT, client_id TEXT, serialized_example_proto BLOB);"
-            "CREATE TABLE client_metadata (client_id TEXT, split_name TEXT, num_examples INTEGER);"
+            "CREATE TABLE examples (split_name, client_id, serialized_example_proto);"
+            "CREATE TABLE client_metadata (client_id, split_name, num_examples);"
             "CREATE INDEX by_client ON examples (client_id, split_name);"
         )
         for split, clients in splits.items():

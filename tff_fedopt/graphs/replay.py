@@ -8,7 +8,7 @@ is left unconnected and never runs.
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -16,9 +16,9 @@ from tff_fedopt.graphs import nodes, sequences
 from tff_fedopt.graphs.nodes import Node
 from tff_fedopt.graphs.randomness import RANDOM_OPS, Randomness
 from tff_fedopt.graphs.sequences import GraphSequence, Tensors
-from tff_fedopt.graphs.variables import VARIABLE_OPS, Cell, on_real_variables
+from tff_fedopt.graphs.variables import VARIABLE_OPS, Cell, on_real_variables, real_variable
 
-Value = tf.Tensor | Cell | GraphSequence
+Value: TypeAlias = tf.Tensor | Cell | GraphSequence
 _PASS_THROUGH = {"Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "NoOp"}
 
 
@@ -92,6 +92,7 @@ class Replay:
         self._nodes = list(graph_def.node)
         self._library = {f.signature.name: f for f in graph_def.library.function}
         self._scope = scope
+        self._fused_scans, self._real_variables = _survey(graph_def)
         self._cells: dict[bytes | str, Cell] = {}
         self._resources: dict[str, list[Value]] = {}
 
@@ -140,11 +141,12 @@ class Replay:
         op = node.op
         if op in _PASS_THROUGH:
             return inputs
+        if op == "VarHandleOp" and self._real_variables:
+            return [real_variable(_spec_of(node))]
         if op == "VarHandleOp":
-            shape, dtype = tf.TensorShape(node.attr["shape"].shape), node.attr["dtype"].type
             name = node.attr["shared_name"].s or node.name
-            return [self._cells.setdefault(name, Cell(tf.TensorSpec(shape, dtype)))]
-        if op in VARIABLE_OPS:
+            return [self._cells.setdefault(name, Cell(_spec_of(node)))]
+        if op in VARIABLE_OPS and isinstance(inputs[0], Cell):
             return VARIABLE_OPS[op](node, *inputs)
         if op in RANDOM_OPS:
             return [scope.randomness.draw(node, inputs)]
@@ -158,6 +160,8 @@ class Replay:
             return self._while(scope, node, inputs)
         if op in ("If", "StatelessIf", "Case", "StatelessCase"):
             return self._branch(scope, node, inputs)
+        if op == "ScanDataset" and node.name in self._fused_scans:
+            return [_Scan(node, inputs)]
         if op == "ReduceDataset":
             return self._reduce(scope, node, inputs)
         return self._copy(scope, node, inputs)
@@ -213,20 +217,30 @@ class Replay:
         return state.enter(scope.nested(build))
 
     def _reduce(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
-        name, size = node.attr["f"].func.name, len(node.attr["Tstate"].list.type)
-        sequence, initial, captured = inputs[0], inputs[1 : 1 + size], inputs[1 + size :]
-        specs = nodes.parameter_specs(self._library[name])
-        cells = [value for value in captured if isinstance(value, Cell)]
-        state = _LoopState(initial + cells, [spec.shape for spec in specs[:size]])
-        item_specs = specs[size : len(specs) - len(captured)]
-        element = sequences.Element(item_specs, range(len(item_specs)), tf.nest.flatten)
+        source, folds = inputs[0], [_Fold(node, inputs, self._library)]
+        if isinstance(source, _Scan):  # what AutoGraph makes of `for element in dataset`
+            source, folds = (
+                source.inputs[0],
+                [_Fold(source.node, source.inputs, self._library), *folds],
+            )
+        cells = list({v: None for fold in folds for v in fold.captured if isinstance(v, Cell)})
+        initial = [value for fold in folds for value in fold.initial] + cells
+        state = _LoopState(initial, [shape for fold in folds for shape in fold.shapes])
 
-        def body(inner: Scope, tensors: Tensors, item: Tensors) -> Tensors:
-            arguments = [*state.enter(tensors)[:size], *item, *captured]
-            return state.leave(self._call(inner, name, arguments) + cells)
+        def body(inner: Scope, tensors: Tensors, item: list[Value]) -> Tensors:
+            before, after = iter(state.enter(tensors)), []
+            for fold in folds:
+                own = [next(before) for _ in fold.initial]
+                results = self._call(inner, fold.function, [*own, *item, *fold.captured])
+                after += results[: len(own)]
+                item = results[len(own) :]
+            return state.leave(after + cells)
 
-        start = state.leave(initial + cells)
-        return state.enter(scope.fold(sequence, element, start, state.shapes, body))[:size]
+        results = scope.fold(source, folds[0].element, state.leave(initial), state.shapes, body)
+        if self._real_variables:  # iterating the source may have changed them
+            scope.last_effect = [result.op for result in results]
+        end = len(initial) - len(cells)
+        return state.enter(results)[end - len(folds[-1].initial) : end]
 
     def _branch(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
         selector, *arguments = inputs
@@ -256,6 +270,46 @@ class Replay:
         for cell in cells:
             cell.write(next(tensors))
         return outputs
+
+
+def _spec_of(handle: Node) -> tf.TensorSpec:
+    return tf.TensorSpec(tf.TensorShape(handle.attr["shape"].shape), handle.attr["dtype"].type)
+
+
+def _survey(graph_def: tf.compat.v1.GraphDef) -> tuple[set[str], bool]:
+    """The scans that only feed a reduction; and whether any other dataset may hold a variable.
+
+    Such a dataset uses the variable whenever it is iterated, so the variable has to be a real one.
+    """
+    fused, unfused, holds_variables = set(), set(), False
+    for body in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
+        sources = {nodes.producer(n.input[0]) for n in body if n.op == "ReduceDataset"}
+        for node in body:
+            if node.op == "ScanDataset" and node.name in sources:
+                fused.add(node.name)
+            elif "Dataset" in node.op and node.op != "ReduceDataset":
+                unfused.add(node.name)
+                types = [t for attr in node.attr.values() for t in attr.list.type]
+                holds_variables |= tf.resource.as_datatype_enum in types
+    return fused - unfused, holds_variables or bool(fused & unfused)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Scan:
+    node: Node
+    inputs: list[Value]
+
+
+class _Fold:
+    """The parts of a ScanDataset or ReduceDataset node."""
+
+    def __init__(self, node: Node, inputs: list[Value], library: Mapping[str, Any]):
+        size, self.function = len(node.attr["Tstate"].list.type), node.attr["f"].func.name
+        self.initial, self.captured = inputs[1 : 1 + size], inputs[1 + size :]
+        specs = nodes.parameter_specs(library[self.function])
+        self.shapes = [spec.shape for spec in specs[:size]]
+        item = specs[size : len(specs) - len(self.captured)]
+        self.element = sequences.Element(item, range(len(item)), tf.nest.flatten)
 
 
 class _LoopState:

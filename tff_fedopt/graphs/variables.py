@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tff_fedopt.graphs import nodes
 
-_LOANS = itertools.count()
+_NUMBERS = itertools.count()
 
 
 @dataclasses.dataclass(eq=False)
@@ -44,17 +44,14 @@ VARIABLE_OPS: dict[str, Callable[..., list[tf.Tensor]]] = {
 }
 
 
+def real_variable(spec: tf.TensorSpec) -> tf.Tensor:
+    name = f"replayed_{next(_NUMBERS)}"
+    return tf.raw_ops.VarHandleOp(dtype=spec.dtype, shape=spec.shape, shared_name=name)
+
+
 def on_real_variables(inputs: Sequence[Any], build: Callable[[list[Any]], tf.Operation]) -> Any:
     """Builds an op that has no pure form, lending it a real variable for each cell."""
-    handles = {
-        cell: tf.raw_ops.VarHandleOp(
-            dtype=cell.spec.dtype,
-            shape=cell.spec.shape,
-            shared_name=f"lent_{next(_LOANS)}",
-        )
-        for cell in inputs
-        if isinstance(cell, Cell)
-    }
+    handles = {cell: real_variable(cell.spec) for cell in inputs if isinstance(cell, Cell)}
     filled = [
         tf.raw_ops.AssignVariableOp(resource=handle, value=cell.read())
         for cell, handle in handles.items()

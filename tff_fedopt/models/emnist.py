@@ -1,10 +1,10 @@
 """Models for 28 by 28 handwriting. The classifiers give logits."""
 
 import tensorflow as tf
+from keras import layers
 
 from tff_fedopt.tasks.task import Model
 
-layers = tf.keras.layers
 _IMAGE = (28, 28, 1)
 
 

@@ -1,11 +1,10 @@
 """Reddi et al.'s models for text."""
 
 import tensorflow as tf
+from keras import layers
 
 from tff_fedopt.models.objectives import Loss, Ratio
 from tff_fedopt.tasks.task import Model
-
-layers = tf.keras.layers
 
 
 def next_word(vocabulary: int) -> tf.keras.Model:
@@ -35,7 +34,7 @@ def next_character(vocabulary: int) -> tf.keras.Model:
 
 
 class BagOfWords(layers.Layer):
-    """`Dense` on a bag given as (word numbers, amounts). Its gradient has only those words' rows."""
+    """`Dense` on a bag given as (word numbers, amounts). Its gradient has only their rows."""
 
     def __init__(self, words: int, units: int):
         super().__init__()

@@ -1,7 +1,7 @@
 """The loss and metrics for each common kind of prediction."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -67,7 +67,7 @@ def regressor(build: Build, deviation: float) -> Model:
     return Model(build, lambda: Loss(halved_square), metrics)
 
 
-def token_predictor(build: Build, accuracies: dict[str, Sequence[int]]) -> Model:
+def token_predictor(build: Build, accuracies: Mapping[str, Sequence[int]]) -> Model:
     """Each accuracy skips padding and its own tokens. The loss, as in the paper, skips none."""
 
     def hits(skipped: Sequence[int], labels: tf.Tensor, logits: tf.Tensor) -> tuple[Any, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
+from keras import layers
 
 from tff_fedopt import plugins
 from tff_fedopt.data.features import Encoding
@@ -12,7 +13,6 @@ from tff_fedopt.errors import InputError
 from tff_fedopt.models import objectives
 from tff_fedopt.tasks.task import Model
 
-layers = tf.keras.layers
 Shape = tuple[int, ...]
 _ROWS_FOR_SCALING = 20_000
 

@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Callable
 
 import tensorflow as tf
+from keras import layers
 
 from tff_fedopt.models import objectives
 from tff_fedopt.tasks.task import Model
 
-layers = tf.keras.layers
 BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 _IMAGE = (32, 32, 3)
 _GROUPS = 2  # TFF's baseline has drifted to 32

@@ -109,11 +109,12 @@ class FedBatches(sequences.GraphSequence):
 
 
 def _gathered(arrays: Any, rows: Any, bounds: Any) -> tf.data.Dataset:
-    def gather(batch: tf.Tensor) -> Any:
+    def gather(start: tf.Tensor, stop: tf.Tensor) -> Any:
+        batch = tf.convert_to_tensor(rows)[start:stop]
         return tf.nest.map_structure(lambda array: tf.gather(array, batch), arrays)
 
-    batches = tf.data.Dataset.from_tensor_slices(tf.RaggedTensor.from_row_splits(rows, bounds))
-    return batches.map(tf.autograph.experimental.do_not_convert(gather))
+    spans = tf.data.Dataset.from_tensor_slices((bounds[:-1], bounds[1:]))
+    return spans.map(tf.autograph.experimental.do_not_convert(gather))
 
 
 def as_dataset(batches: Batches) -> tf.data.Dataset:

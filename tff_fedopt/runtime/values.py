@@ -13,7 +13,7 @@ from tff_fedopt.data.batches import Batches
 from tff_fedopt.graphs.sequences import Element
 
 
-def fields(struct_type: tff.StructType) -> list[tuple[str | None, tff.Type]]:
+def fields(struct_type: tff.StructType) -> list[tuple[Any, tff.Type]]:
     return tff.structure.to_elements(struct_type)
 
 

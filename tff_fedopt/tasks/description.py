@@ -35,7 +35,7 @@ def text(task: Task) -> str:
 
 
 def label_counts(task: Task) -> pd.DataFrame:
-    """Labels by client, for training clients spread over the population; empty if there are none."""
+    """Labels by client, for a spread of training clients; empty if there are no labels."""
     clients = np.unique(np.linspace(0, len(task.train) - 1, _CLIENTS_SHOWN).astype(int))
     labels = [task.train.examples(client)[1] for client in clients]
     if labels[0].ndim != 1:

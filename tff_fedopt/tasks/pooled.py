@@ -65,7 +65,7 @@ def task_of(examples: Examples, settings: Settings, note: str, *, scaled: bool =
         for split in (holdout.TRAIN, holdout.VALIDATION, holdout.TEST)
     ]
     encoding = Encoding.fit(examples.x, rows[0]) if isinstance(examples.x, Table) else None
-    x = encoding.compact(examples.x) if encoding else examples.x
+    x: Any = encoding.compact(examples.x) if encoding else examples.x
     grouped = [ArrayClients.grouped(ids, owners, (x, y), split_rows) for split_rows in rows]
     clients: list[Clients] = list(grouped)
     train_x, train_y = grouped[0].arrays

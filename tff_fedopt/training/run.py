@@ -94,7 +94,8 @@ class _Run:
     ):
         self._settings, self._experiment = settings, experiment
         self._outputs, self._checkpoints = outputs, checkpoints
-        notes = checkpoint.notes if checkpoint else {"round": 0, "totals": {}, "health": []}
+        fresh: dict[str, Any] = {"round": 0, "totals": {}, "health": []}
+        notes = checkpoint.notes if checkpoint else fresh
         self._totals: dict[str, float] = collections.defaultdict(int, notes["totals"])
         self._health, self._saved_round = notes["health"], checkpoint and notes["round"]
         process, federation, state = (

@@ -1,6 +1,7 @@
 """Reading a column's text as numbers, dates or categories. What is ambiguous is refused."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,7 +13,12 @@ from tff_fedopt.data.sources.csv_file import Column
 
 _MISSING = pa.array(["", "-", "?", ".", "na", "n/a", "#n/a", "nan", "null"], pa.large_string())
 _SPACES = "[ '\u2019\u00a0\u2009\u202f]"
-_DATE = r"^(\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}|\d{1,2}[-. ]+[a-z]{3,9}[-., ]+\d{2,4}|[a-z]{3,9}\.? \d{1,2},? \d{4})([ t,]+\d{1,2}:\d\d.*)?$"
+_DAY_FORMS = [
+    r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}",
+    r"\d{1,2}[-. ]+[a-z]{3,9}[-., ]+\d{2,4}",
+    r"[a-z]{3,9}\.? \d{1,2},? \d{4}",
+]
+_DATE = rf"^({'|'.join(_DAY_FORMS)})([ t,]+\d{{1,2}}:\d\d.*)?$"
 
 
 def _number_pattern(decimal: str) -> str:
@@ -128,7 +134,7 @@ def days(column: Column, absent: np.ndarray, order: str | None) -> np.ndarray:
 
 def categories(column: Column) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values, sorted and in lower case, and each row's place among them."""
-    encoded = pc.utf8_lower(pc.utf8_normalize(column.cells, "NFKC")).dictionary_encode()
-    names = np.asarray(encoded.dictionary)
-    order = np.argsort(names)
-    return names[order], np.argsort(order)[np.asarray(encoded.indices)]
+    encoded = pc.utf8_lower(column.cells).dictionary_encode()
+    composed = [unicodedata.normalize("NFC", name) for name in encoded.dictionary.to_pylist()]
+    places, names = pd.factorize(np.array(composed, object), sort=True)
+    return names, places[np.asarray(encoded.indices)]

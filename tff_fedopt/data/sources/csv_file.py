@@ -52,7 +52,8 @@ class Column:
         index = int(np.argmax(np.asarray(where)))
         line, _ = next(itertools.islice(self.layout.rows(), index, None))
         return InputError(
-            f"{self.layout.path}, line {line}, column {self.name!r}: {self.cells[index].as_py()!r} {problem}"
+            f"{self.layout.path}, line {line}, column {self.name!r}: "
+            f"{self.cells[index].as_py()!r} {problem}"
         )
 
 
@@ -64,8 +65,8 @@ def read(path: Path, encoding: str, known_column: str) -> dict[str, Column]:
         columns = _cells(layout)
     except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"{path} is not {encoding.removesuffix('-sig')} text ({error}). Save it as CSV UTF-8, or "
-            "name its encoding, as in --csv_encoding=cp1252 or --csv_encoding=utf-16."
+            f"{path} is not {encoding.removesuffix('-sig')} text ({error}). Save it as CSV UTF-8, "
+            "or name its encoding, as in --csv_encoding=cp1252 or --csv_encoding=utf-16."
         ) from None
     filled = [np.asarray(pc.not_equal(cells, "")) for cells in columns]
     rows = np.any(filled, axis=0)

@@ -55,4 +55,4 @@ def _pixels(path: Path, size: int) -> np.ndarray:
     if image.mode == "I;16":  # `convert` would clip it
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     image = image.convert("L" if image.mode in _GREY_MODES else "RGB")
-    return np.atleast_3d(ImageOps.fit(image, (size, size)))
+    return np.atleast_3d(np.asarray(ImageOps.fit(image, (size, size))))

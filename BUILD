@@ -1,0 +1,292 @@
+# Made by `make build-file`. Third-party packages come from the Python environment.
+
+load("@rules_python//python:defs.bzl", "py_binary", "py_library", "py_test")
+
+package(default_visibility = ["//visibility:public"])
+
+licenses(["notice"])
+
+py_library(
+    name = "library",
+    srcs = [
+        "tff_fedopt/__init__.py",
+        "tff_fedopt/aggregators/__init__.py",
+        "tff_fedopt/aggregators/fed_nova.py",
+        "tff_fedopt/aggregators/weighted.py",
+        "tff_fedopt/algorithms.py",
+        "tff_fedopt/assembly/__init__.py",
+        "tff_fedopt/assembly/experiment.py",
+        "tff_fedopt/assembly/process.py",
+        "tff_fedopt/assembly/saved_models.py",
+        "tff_fedopt/checks.py",
+        "tff_fedopt/cli/__init__.py",
+        "tff_fedopt/cli/data.py",
+        "tff_fedopt/cli/flags.py",
+        "tff_fedopt/cli/main.py",
+        "tff_fedopt/cli/startup.py",
+        "tff_fedopt/cli/train.py",
+        "tff_fedopt/client_work/__init__.py",
+        "tff_fedopt/client_work/corrections.py",
+        "tff_fedopt/client_work/passes.py",
+        "tff_fedopt/client_work/path_length.py",
+        "tff_fedopt/client_work/process.py",
+        "tff_fedopt/client_work/proximal.py",
+        "tff_fedopt/client_work/scaffold.py",
+        "tff_fedopt/client_work/solver.py",
+        "tff_fedopt/client_work/weighting.py",
+        "tff_fedopt/composer.py",
+        "tff_fedopt/data/__init__.py",
+        "tff_fedopt/data/batches.py",
+        "tff_fedopt/data/cache.py",
+        "tff_fedopt/data/clients.py",
+        "tff_fedopt/data/database.py",
+        "tff_fedopt/data/emnist.py",
+        "tff_fedopt/data/examples.py",
+        "tff_fedopt/data/features.py",
+        "tff_fedopt/data/holdout.py",
+        "tff_fedopt/data/labels.py",
+        "tff_fedopt/data/official.py",
+        "tff_fedopt/data/partition.py",
+        "tff_fedopt/data/sample_files.py",
+        "tff_fedopt/data/shakespeare.py",
+        "tff_fedopt/data/sources/__init__.py",
+        "tff_fedopt/data/sources/cells.py",
+        "tff_fedopt/data/sources/csv_file.py",
+        "tff_fedopt/data/sources/images.py",
+        "tff_fedopt/data/sources/leaf.py",
+        "tff_fedopt/data/sources/npz.py",
+        "tff_fedopt/data/sources/table.py",
+        "tff_fedopt/data/sources/tfds.py",
+        "tff_fedopt/data/stackoverflow.py",
+        "tff_fedopt/errors.py",
+        "tff_fedopt/evaluation.py",
+        "tff_fedopt/files.py",
+        "tff_fedopt/functional_models.py",
+        "tff_fedopt/graphs/__init__.py",
+        "tff_fedopt/graphs/nodes.py",
+        "tff_fedopt/graphs/randomness.py",
+        "tff_fedopt/graphs/replay.py",
+        "tff_fedopt/graphs/sequences.py",
+        "tff_fedopt/graphs/variables.py",
+        "tff_fedopt/installation.py",
+        "tff_fedopt/model_view.py",
+        "tff_fedopt/models/__init__.py",
+        "tff_fedopt/models/emnist.py",
+        "tff_fedopt/models/language.py",
+        "tff_fedopt/models/objectives.py",
+        "tff_fedopt/models/own_data.py",
+        "tff_fedopt/models/resnet.py",
+        "tff_fedopt/optimizers.py",
+        "tff_fedopt/plugins.py",
+        "tff_fedopt/private.py",
+        "tff_fedopt/processes.py",
+        "tff_fedopt/refusals.py",
+        "tff_fedopt/runtime/__init__.py",
+        "tff_fedopt/runtime/backends.py",
+        "tff_fedopt/runtime/cohort.py",
+        "tff_fedopt/runtime/feeding.py",
+        "tff_fedopt/runtime/kernel.py",
+        "tff_fedopt/runtime/plan.py",
+        "tff_fedopt/runtime/sessions.py",
+        "tff_fedopt/runtime/steps.py",
+        "tff_fedopt/runtime/stock.py",
+        "tff_fedopt/runtime/threads.py",
+        "tff_fedopt/runtime/tracing.py",
+        "tff_fedopt/runtime/values.py",
+        "tff_fedopt/schedules.py",
+        "tff_fedopt/seeds.py",
+        "tff_fedopt/settings/__init__.py",
+        "tff_fedopt/settings/optimization.py",
+        "tff_fedopt/settings/options.py",
+        "tff_fedopt/settings/resolve.py",
+        "tff_fedopt/settings/training.py",
+        "tff_fedopt/simulation.py",
+        "tff_fedopt/tasks/__init__.py",
+        "tff_fedopt/tasks/catalog.py",
+        "tff_fedopt/tasks/cifar100_image.py",
+        "tff_fedopt/tasks/description.py",
+        "tff_fedopt/tasks/digits.py",
+        "tff_fedopt/tasks/emnist_autoencoder.py",
+        "tff_fedopt/tasks/emnist_character.py",
+        "tff_fedopt/tasks/own_files.py",
+        "tff_fedopt/tasks/paper.py",
+        "tff_fedopt/tasks/pooled.py",
+        "tff_fedopt/tasks/shakespeare_character.py",
+        "tff_fedopt/tasks/stackoverflow_tag.py",
+        "tff_fedopt/tasks/stackoverflow_word.py",
+        "tff_fedopt/tasks/synthetic.py",
+        "tff_fedopt/tasks/task.py",
+        "tff_fedopt/tensors.py",
+        "tff_fedopt/training/__init__.py",
+        "tff_fedopt/training/checkpoints.py",
+        "tff_fedopt/training/client_store.py",
+        "tff_fedopt/training/cohorts.py",
+        "tff_fedopt/training/divergence.py",
+        "tff_fedopt/training/events.py",
+        "tff_fedopt/training/interrupts.py",
+        "tff_fedopt/training/outputs.py",
+        "tff_fedopt/training/rounds.py",
+        "tff_fedopt/training/run.py",
+        "tff_fedopt/training/scoring.py",
+        "tff_fedopt/training/tables.py",
+    ],
+    imports = ["."],
+)
+
+py_binary(
+    name = "tff-fedopt",
+    srcs = ["tff_fedopt/__main__.py"],
+    main = "tff_fedopt/__main__.py",
+    deps = [":library"],
+)
+
+py_binary(
+    name = "trainer",
+    srcs = ["experiments/trainer.py"],
+    main = "experiments/trainer.py",
+    deps = [":library"],
+)
+
+py_library(
+    name = "test_helpers",
+    srcs = [
+        "tests/conftest.py",
+        "tests/helpers.py",
+        "tests/quadratics.py",
+        "tests/run_pytest.py",
+    ],
+    imports = ["tests"],
+    deps = [":library"],
+)
+
+py_test(
+    name = "test_closed_forms",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_closed_forms.py",
+    ],
+    args = ["tests/test_closed_forms.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_csv",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_csv.py",
+    ],
+    args = ["tests/test_csv.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_official_files",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_official_files.py",
+    ],
+    args = ["tests/test_official_files.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_optimizers",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_optimizers.py",
+    ],
+    args = ["tests/test_optimizers.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_own_data",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_own_data.py",
+    ],
+    args = ["tests/test_own_data.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_paper_tasks",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_paper_tasks.py",
+    ],
+    args = ["tests/test_paper_tasks.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_processes",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_processes.py",
+    ],
+    args = ["tests/test_processes.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_project",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_project.py",
+    ],
+    args = ["tests/test_project.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_round_loop",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_round_loop.py",
+    ],
+    args = ["tests/test_round_loop.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_settings",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_settings.py",
+    ],
+    args = ["tests/test_settings.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_threads_backend",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_threads_backend.py",
+    ],
+    args = ["tests/test_threads_backend.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_trainer",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_trainer.py",
+    ],
+    args = ["tests/test_trainer.py"],
+    deps = [":test_helpers"],
+)

@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import tff_fedopt
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _environment(tmp_path_factory):
+    """Keeps every test off the user's own data and cache."""
+    home = tmp_path_factory.mktemp("home")
+    os.environ.update(XDG_CACHE_HOME=str(home / "cache"), TFDS_DATA_DIR=str(home / "tfds"))
+    tff_fedopt.set_execution_context("threads")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("needs the real data in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sample_data(tmp_path_factory):
+    from tff_fedopt.data import sample_files
+
+    folder = tmp_path_factory.mktemp("sample")
+    sample_files.write_all(folder)
+    return folder
