@@ -217,7 +217,8 @@ def test_tensorflow_datasets_by_name_and_by_folder(tmp_path):
 
 def test_a_model_of_the_wrong_shape_is_named(tmp_path):
     (tmp_path / "m.py").write_text(
-        "import keras\ndef f(shape, n): return keras.Sequential([keras.Input(shape), keras.layers.Dense(3)])"
+        "from keras import Input, Sequential, layers\n"
+        "def f(shape, n): return Sequential([Input(shape), layers.Dense(3)])"
     )
     with pytest.raises(InputError, match=r"outputs of shape \(None, 10\)"):
         load_task(task="digits", model=f"{tmp_path}/m.py:f")

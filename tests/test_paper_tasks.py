@@ -86,7 +86,7 @@ def test_the_token_loss_is_the_mean_over_all_positions(sample_data, name):
 
 def test_the_resnet_has_two_groups_weight_decay_and_augmentation(sample_data):
     task = sample_task("cifar100_image", sample_data)
-    model, (x, y) = task.model.build(), task.train.examples(0)
+    model, (x, _) = task.model.build(), task.train.examples(0)
     body = model.layers[-1]
     assert {
         layer.groups

@@ -113,12 +113,14 @@ def test_fedavg_equals_tffs_on_a_recurrent_model():
 
 
 def test_results_do_not_depend_on_the_number_of_threads():
-    convolution = lambda: [
-        layers.Reshape((2, 2, 2)),
-        layers.Conv2D(4, 2),
-        layers.Dropout(0.5),
-        layers.Flatten(),
-    ]
+    def convolution():
+        return [
+            layers.Reshape((2, 2, 2)),
+            layers.Conv2D(4, 2),
+            layers.Dropout(0.5),
+            layers.Flatten(),
+        ]
+
     ours = tff_fedopt.build_fed_adam(helpers.classifier(convolution), client_learning_rate=0.1)
     theirs = tff.learning.algorithms.build_weighted_fed_avg(batchnorm_model, stock_sgd(0.1))
     for process in (ours, theirs):

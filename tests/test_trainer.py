@@ -25,8 +25,8 @@ import tensorflow as tf
 
 def build(shape, outputs):
     layers = tf.keras.layers
-    stack = [layers.Input(shape), layers.Dense(32, "relu"), layers.Dropout(0.3), layers.Dense(outputs)]
-    return tf.keras.Sequential(stack)
+    hidden = [layers.Dense(32, "relu"), layers.Dropout(0.3)]
+    return tf.keras.Sequential([layers.Input(shape), *hidden, layers.Dense(outputs)])
 """
 
 

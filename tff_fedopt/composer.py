@@ -13,7 +13,7 @@ from tff_fedopt.model_view import ModelWeights
 from tff_fedopt.optimizers import Optimizer
 
 templates = tff.learning.templates
-State: TypeAlias = templates.LearningAlgorithmState
+State: TypeAlias = tff.learning.templates.LearningAlgorithmState
 local = tff.tensorflow.computation
 
 

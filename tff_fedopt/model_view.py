@@ -12,7 +12,8 @@ from tff_fedopt import checks, private
 from tff_fedopt.errors import InputError
 from tff_fedopt.functional_models import FunctionalAsVariableModel
 from tff_fedopt.graphs.randomness import Randomness
-from tff_fedopt.graphs.replay import Replay, Scope
+from tff_fedopt.graphs.replay import Replay
+from tff_fedopt.graphs.scope import Scope
 from tff_fedopt.graphs.variables import Cell
 
 ModelWeights: TypeAlias = tff.learning.models.ModelWeights

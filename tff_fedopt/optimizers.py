@@ -210,7 +210,7 @@ class Scheduled(Optimizer):
 
 
 def check_optimizer(name: str, optimizer: Any) -> None:
-    if not isinstance(optimizer, Optimizer):
+    if not isinstance(optimizer, tff.learning.optimizers.Optimizer):
         raise InputError(
             f"{name} must be a tff.learning.optimizers.Optimizer, such as "
             f"tff_fedopt.optimizers.adam(0.01), but is {optimizer!r}. Keras optimizers keep their "

@@ -67,7 +67,7 @@ def simulate(
     if not isinstance(process, FedOptProcess):
         raise InputError(f"simulate runs tff_fedopt's own processes, but got {process!r}.")
     checks.at_least(1, rounds=rounds)
-    if isinstance(clients, ClientData):
+    if isinstance(clients, tff.simulation.datasets.ClientData):
         ids: Sequence[Any] = clients.client_ids
         data_of = clients.create_tf_dataset_for_client
     elif isinstance(clients, Mapping):

@@ -1,11 +1,11 @@
 """Reading GraphDef and FunctionDef protos."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-Node = tf.compat.v1.NodeDef
+Node: TypeAlias = tf.compat.v1.NodeDef
 
 
 def producer(reference: str) -> str:
@@ -14,7 +14,7 @@ def producer(reference: str) -> str:
 
 
 def needed_in_order(
-    nodes: Sequence[Node], roots: Iterable[str], known: Container[str]
+    nodes: Sequence[Node], roots: Iterable[str], known: Container[str], control: bool
 ) -> list[Node]:
     """The nodes that `roots` depend on, each after its inputs and otherwise as written."""
     by_name = {node.name: node for node in nodes if node.name not in known}
@@ -29,7 +29,11 @@ def needed_in_order(
             elif name in by_name and name not in seen:
                 seen.add(name)
                 stack.append((name, True))
-                stack.extend((producer(source), False) for source in by_name[name].input[::-1])
+                stack.extend(
+                    (producer(source), False)
+                    for source in by_name[name].input[::-1]
+                    if control or not source.startswith("^")
+                )
 
     needed = set(walk(map(producer, roots)))
     return [by_name[name] for name in walk(name for name in by_name if name in needed)]
@@ -80,3 +84,10 @@ def parameter_specs(function: Any) -> list[tf.TensorSpec]:
         )
         specs.append(tf.TensorSpec(known[0] if known else None, parameter.type))
     return specs
+
+
+def branches(node: Node) -> list[str]:
+    """The functions of a Case or an If, in the order of the selector's values."""
+    if "branches" in node.attr:
+        return [function.name for function in node.attr["branches"].list.func]
+    return [node.attr[attr].func.name for attr in ("else_branch", "then_branch")]

@@ -5,100 +5,36 @@ seed. What was overwritten, such as the initialisers of a model whose weights ar
 is left unconnected and never runs.
 """
 
-import contextlib
-import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from tff_fedopt.graphs import nodes, sequences
 from tff_fedopt.graphs.nodes import Node
-from tff_fedopt.graphs.randomness import RANDOM_OPS, Randomness
-from tff_fedopt.graphs.sequences import GraphSequence, Tensors
+from tff_fedopt.graphs.randomness import RANDOM_OPS
+from tff_fedopt.graphs.reductions import Fold, Scan, survey
+from tff_fedopt.graphs.scope import Scope, Value, as_tensor
+from tff_fedopt.graphs.sequences import Tensors
 from tff_fedopt.graphs.variables import VARIABLE_OPS, Cell, on_real_variables, real_variable
+from tff_fedopt.graphs.walker import Walker
 
-Value: TypeAlias = tf.Tensor | Cell | GraphSequence
 _PASS_THROUGH = {"Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "NoOp"}
 
 
-@dataclasses.dataclass
-class Scope:
-    """A graph or function body being traced: its randomness, and its side effects in order."""
-
-    randomness: Randomness
-    last_effect: list[tf.Operation] = dataclasses.field(default_factory=list)
-
-    @contextlib.contextmanager
-    def after_effects(self) -> Iterator[None]:
-        with tf.control_dependencies(self.last_effect):
-            yield
-
-    def sealed(self, tensors: Sequence[Value]) -> Tensors:
-        """The tensors, available only once every side effect has happened."""
-        if not self.last_effect:
-            return [_tensor(value) for value in tensors]
-        with self.after_effects():
-            return [tf.identity(_tensor(value)) for value in tensors]
-
-    def nested(self, build: Callable[[Callable[..., Tensors]], Tensors]) -> Tensors:
-        """Builds a loop or a conditional, whose bodies keep their place among the effects.
-
-        `build` is given `traced(body, iteration=None)`, which runs `body(scope)` in a new scope.
-        """
-        inner_scopes = []
-
-        def traced(
-            body: Callable[[Scope], Sequence[Value]], iteration: tf.Tensor | None = None
-        ) -> Tensors:
-            same = iteration is None
-            inner = Scope(self.randomness if same else self.randomness.in_iteration(iteration))
-            inner_scopes.append(inner)
-            return inner.sealed(body(inner))
-
-        with self.after_effects():
-            results = build(traced)
-        if any(inner.last_effect for inner in inner_scopes):
-            self.last_effect = [result.op for result in results]
-        return results
-
-    def fold(
-        self,
-        sequence: Value,
-        element: sequences.Element,
-        initial: Tensors,
-        shapes: sequences.Shapes,
-        body: Callable[["Scope", Tensors, Tensors], Sequence[Value]],
-    ) -> Tensors:
-        """Loops `body(scope, state, element)` over a sequence."""
-        return self.nested(
-            lambda traced: sequences.as_sequence(sequence).fold(
-                element,
-                initial,
-                shapes,
-                lambda index, state, item: traced(lambda inner: body(inner, state, item), index),
-            )
-        )
-
-
-def _tensor(value: Value) -> tf.Tensor:
-    return value.variant() if isinstance(value, GraphSequence) else value
-
-
-class Replay:
+class Replay(Walker):
     """One run of a GraphDef. Its variables keep their values from one `run` to the next."""
 
     def __init__(self, graph_def: tf.compat.v1.GraphDef, scope: Scope):
-        self._nodes = list(graph_def.node)
-        self._library = {f.signature.name: f for f in graph_def.library.function}
+        super().__init__(graph_def)
         self._scope = scope
-        self._fused_scans, self._real_variables = _survey(graph_def)
+        self._fused_scans, self._real_variables = survey(graph_def)
         self._cells: dict[bytes | str, Cell] = {}
         self._resources: dict[str, list[Value]] = {}
 
     def run(
         self, feeds: Mapping[str, Value], fetches: Sequence[str], targets: Sequence[str] = ()
-    ) -> list[Value]:
+    ) -> list[Any]:
         """Like `Session.run`, by tensor name; only a node's sole output can be fed."""
         known = self._resources | {nodes.producer(name): [value] for name, value in feeds.items()}
         results = self._evaluate(self._scope, self._nodes, known, fetches, targets)
@@ -108,34 +44,6 @@ class Replay:
             if values and getattr(values[0], "dtype", None) == tf.resource
         }
         return results
-
-    def _evaluate(
-        self,
-        scope: Scope,
-        body: Sequence[Node],
-        known: dict[str, list[Value]],
-        fetches: Sequence[str],
-        targets: Sequence[str],
-    ) -> list[Value]:
-        by_name = {node.name: node for node in body}
-
-        def value_of(reference: str) -> Value:
-            name = nodes.producer(reference)
-            index = nodes.output_index(by_name[name], reference) if name in by_name else 0
-            return known[name][index]
-
-        for node in nodes.needed_in_order(body, [*fetches, *targets], known):
-            inputs = [value_of(source) for source in node.input if not source.startswith("^")]
-            known[node.name] = self._node(scope, node, inputs)
-        return [value_of(fetch) for fetch in fetches]
-
-    def _call(self, scope: Scope, name: str, arguments: Sequence[Value]) -> list[Value]:
-        function = self._library[name]
-        parameters, results = function.signature.input_arg, function.signature.output_arg
-        known = {p.name: [value] for p, value in zip(parameters, arguments, strict=True)}
-        fetches = [function.ret[result.name] for result in results]
-        targets = list(function.control_ret.values())
-        return self._evaluate(scope, list(function.node_def), known, fetches, targets)
 
     def _node(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
         op = node.op
@@ -161,7 +69,7 @@ class Replay:
         if op in ("If", "StatelessIf", "Case", "StatelessCase"):
             return self._branch(scope, node, inputs)
         if op == "ScanDataset" and node.name in self._fused_scans:
-            return [_Scan(node, inputs)]
+            return [Scan(node, inputs)]
         if op == "ReduceDataset":
             return self._reduce(scope, node, inputs)
         return self._copy(scope, node, inputs)
@@ -170,7 +78,9 @@ class Replay:
         self._import_functions(node)
 
         def build(values: Sequence[Value]) -> tf.Operation:
-            return nodes.create_op(node.op, [_tensor(v) for v in values], nodes.public_attrs(node))
+            return nodes.create_op(
+                node.op, [as_tensor(v) for v in values], nodes.public_attrs(node)
+            )
 
         if tf.compat.v1.get_default_graph().op_def_for_type(node.op).is_stateful:
             with scope.after_effects():
@@ -217,11 +127,12 @@ class Replay:
         return state.enter(scope.nested(build))
 
     def _reduce(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
-        source, folds = inputs[0], [_Fold(node, inputs, self._library)]
-        if isinstance(source, _Scan):  # what AutoGraph makes of `for element in dataset`
+        source: Any = inputs[0]
+        folds = [Fold(node, inputs, self._library)]
+        if isinstance(source, Scan):  # what AutoGraph makes of `for element in dataset`
             source, folds = (
                 source.inputs[0],
-                [_Fold(source.node, source.inputs, self._library), *folds],
+                [Fold(source.node, source.inputs, self._library), *folds],
             )
         cells = list({v: None for fold in folds for v in fold.captured if isinstance(v, Cell)})
         initial = [value for fold in folds for value in fold.initial] + cells
@@ -244,10 +155,7 @@ class Replay:
 
     def _branch(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
         selector, *arguments = inputs
-        if "branches" in node.attr:
-            names = [function.name for function in node.attr["branches"].list.func]
-        else:
-            names = [node.attr[attr].func.name for attr in ("else_branch", "then_branch")]
+        names = nodes.branches(node)
         cells = {value: value.read() for value in arguments if isinstance(value, Cell)}
         results: list[Value] = []
 
@@ -276,42 +184,6 @@ def _spec_of(handle: Node) -> tf.TensorSpec:
     return tf.TensorSpec(tf.TensorShape(handle.attr["shape"].shape), handle.attr["dtype"].type)
 
 
-def _survey(graph_def: tf.compat.v1.GraphDef) -> tuple[set[str], bool]:
-    """The scans that only feed a reduction; and whether any other dataset may hold a variable.
-
-    Such a dataset uses the variable whenever it is iterated, so the variable has to be a real one.
-    """
-    fused, unfused, holds_variables = set(), set(), False
-    for body in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
-        sources = {nodes.producer(n.input[0]) for n in body if n.op == "ReduceDataset"}
-        for node in body:
-            if node.op == "ScanDataset" and node.name in sources:
-                fused.add(node.name)
-            elif "Dataset" in node.op and node.op != "ReduceDataset":
-                unfused.add(node.name)
-                types = [t for attr in node.attr.values() for t in attr.list.type]
-                holds_variables |= tf.resource.as_datatype_enum in types
-    return fused - unfused, holds_variables or bool(fused & unfused)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Scan:
-    node: Node
-    inputs: list[Value]
-
-
-class _Fold:
-    """The parts of a ScanDataset or ReduceDataset node."""
-
-    def __init__(self, node: Node, inputs: list[Value], library: Mapping[str, Any]):
-        size, self.function = len(node.attr["Tstate"].list.type), node.attr["f"].func.name
-        self.initial, self.captured = inputs[1 : 1 + size], inputs[1 + size :]
-        specs = nodes.parameter_specs(library[self.function])
-        self.shapes = [spec.shape for spec in specs[:size]]
-        item = specs[size : len(specs) - len(self.captured)]
-        self.element = sequences.Element(item, range(len(item)), tf.nest.flatten)
-
-
 class _LoopState:
     """Carries values around a loop: a variable travels as the tensor that it holds."""
 
@@ -323,7 +195,7 @@ class _LoopState:
         ]
 
     def leave(self, values: Sequence[Value]) -> Tensors:
-        return [value.read() if isinstance(value, Cell) else _tensor(value) for value in values]
+        return [value.read() if isinstance(value, Cell) else as_tensor(value) for value in values]
 
     def enter(self, tensors: Tensors) -> list[Value]:
         entered = []

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tff_fedopt import private
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.graphs.randomness import Randomness
-from tff_fedopt.graphs.replay import Scope, Value
+from tff_fedopt.graphs.scope import Scope, Value
 from tff_fedopt.runtime import feeding, sessions, values
 from tff_fedopt.runtime.steps import Slot
 

@@ -12,7 +12,7 @@ import tensorflow_federated as tff
 
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.errors import InputError
-from tff_fedopt.graphs.replay import Scope, Value
+from tff_fedopt.graphs.scope import Scope, Value
 from tff_fedopt.runtime import tracing, values
 from tff_fedopt.runtime.cohort import Workers
 from tff_fedopt.runtime.kernel import Kernel

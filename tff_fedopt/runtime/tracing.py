@@ -6,7 +6,8 @@ from typing import Any
 import tensorflow as tf
 
 from tff_fedopt.graphs import sequences
-from tff_fedopt.graphs.replay import Replay, Scope, Value
+from tff_fedopt.graphs.replay import Replay
+from tff_fedopt.graphs.scope import Scope, Value
 from tff_fedopt.runtime import values
 from tff_fedopt.runtime.steps import Call, Constant, Loop, Map, Reduce, Slot, Step
 

@@ -116,7 +116,9 @@ class Rounds:
     def _client_state(self, client: int) -> Any:
         if not self._total_weight:
             return self._blank
-        state = self._blank._replace(population_weight=self._weights[client] / self._total_weight)
+        state = self._blank._replace(
+            population_weight=np.float32(self._weights[client] / self._total_weight)
+        )
         leaves = self.store.get(client)
         if leaves is None:
             return state
