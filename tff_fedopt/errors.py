@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class DivergedError(RuntimeError):
     """Training stopped because its rounds no longer give finite results."""
+
+
+class LoweringError(InputError):
+    """A computation that the xla backend cannot run exactly."""

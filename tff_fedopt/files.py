@@ -1,10 +1,14 @@
-"""Writing files so that a crash leaves the old one or the new one."""
+"""Where files go, and writing them so that a crash leaves the old one or the new one."""
 
 import contextlib
 import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+
+
+def default_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tff_fedopt"
 
 
 @contextlib.contextmanager

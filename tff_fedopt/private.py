@@ -1,8 +1,8 @@
-"""Every private TensorFlow and Keras name that the package relies on."""
+"""Every private name of another library that the package relies on."""
 
 import contextlib
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -35,3 +35,15 @@ def keras_seed(seed: int) -> Iterator[None]:
 def serialised_options(options: tf.data.Options) -> bytes:
     """For the `OptionsDataset` op; `Dataset.with_options` takes far longer than the op."""
     return options._to_proto().SerializeToString()
+
+
+def evaluate_dimension(dimension: Any, symbols: Mapping[str, Any]) -> Any:
+    """A symbolic JAX dimension, at the given values of its symbols."""
+    return dimension._evaluate(symbols)
+
+
+def tf2jax_op(node: tf.compat.v1.NodeDef) -> Callable[..., Any] | None:
+    """tf2jax's function for one node, if it has one. Its public interface takes whole graphs."""
+    from tf2jax._src import ops
+
+    return None if ops.get_unsupported_operations([node.op]) else ops.get_parser(node.op)(node)

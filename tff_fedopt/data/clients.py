@@ -36,6 +36,8 @@ class ArrayClients(Clients):
         self, ids: Sequence[str], sizes: Sequence[int], arrays: Any, fingerprint: str | None = None
     ):
         self.ids, self.sizes, self.arrays = ids, np.asarray(sizes, np.int64), arrays
+        for array in tree.flatten(arrays):
+            array.flags.writeable = False  # which lets a GPU keep its copy
         self._starts = np.cumsum(self.sizes) - self.sizes
         self._known_fingerprint = fingerprint
 

@@ -91,3 +91,14 @@ def branches(node: Node) -> list[str]:
     if "branches" in node.attr:
         return [function.name for function in node.attr["branches"].list.func]
     return [node.attr[attr].func.name for attr in ("else_branch", "then_branch")]
+
+
+def output_dtypes(node: Node) -> list[tf.DType]:
+    types = []
+    for output in tf.compat.v1.get_default_graph().op_def_for_type(node.op).output_arg:
+        if output.type_list_attr:
+            types += node.attr[output.type_list_attr].list.type
+        else:
+            count = node.attr[output.number_attr].i if output.number_attr else 1
+            types += [output.type or node.attr[output.type_attr].type] * count
+    return [tf.as_dtype(number) for number in types]

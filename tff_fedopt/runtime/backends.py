@@ -4,22 +4,31 @@ import atexit
 import contextlib
 import functools
 from collections.abc import Iterator
+from typing import Any
 
+import jax
 import tensorflow_federated as tff
 
-from tff_fedopt.errors import InputError
+from tff_fedopt import checks
 from tff_fedopt.runtime.stock import StockContext
 from tff_fedopt.runtime.threads import ThreadsContext
+from tff_fedopt.runtime.xla.context import XlaContext
 
 
 def create_context(
     backend: str = "auto", *, threads: int | None = None, seed: int | None = None
-) -> tff.framework.SyncContext:
-    if backend in ("auto", "threads"):
-        return ThreadsContext(threads, seed)
+) -> Any:
+    checks.one_of(("auto", "threads", "xla", "stock"), backend=backend)
     if backend == "stock":
         return _stock_context()
-    raise InputError(f"The backend must be auto, threads or stock, but is {backend!r}.")
+    host = ThreadsContext(threads, seed)
+    if backend == "xla" or (backend == "auto" and _has_gpu()):
+        return XlaContext(host, fall_back=backend == "auto")
+    return host
+
+
+def _has_gpu() -> bool:
+    return jax.default_backend() == "gpu"
 
 
 def set_execution_context(
@@ -28,7 +37,7 @@ def set_execution_context(
     """Runs every later TFF computation of this thread on one of our backends.
 
     Args:
-      backend: `threads`, `stock` (TFF's own runtime) or `auto`.
+      backend: `threads`, `xla`, `stock` (TFF's own runtime), or `auto`: `xla` if there is a GPU.
       threads: how many clients run at once; by default, one for each available core.
       seed: fixes the random ops that have no seed of their own, such as the dropout of a stock
         `tff.learning` algorithm. Leave it out for noise that must be unpredictable.
@@ -41,13 +50,13 @@ def using(backend: str | None) -> Iterator[None]:
     """Installs `backend` for a block; `None` keeps a context of ours, and otherwise is `auto`."""
     stack = tff.framework.get_context_stack()
     context = stack.current
-    if backend or not isinstance(context, ThreadsContext | StockContext):
+    if backend or not isinstance(context, ThreadsContext | XlaContext | StockContext):
         context = _shared_context(backend or "auto")
     with stack.install(context):
         yield
 
 
 # TFF's default context prints a traceback if it is still there when Python unloads its modules.
-atexit.register(set_execution_context)
+atexit.register(set_execution_context, "threads")
 _stock_context = functools.cache(StockContext)  # one worker process is enough
 _shared_context = functools.cache(create_context)  # keeps compiled computations between calls

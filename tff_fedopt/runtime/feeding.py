@@ -13,6 +13,7 @@ from tff_fedopt.data.batches import Batches
 from tff_fedopt.graphs import sequences
 from tff_fedopt.graphs.sequences import Element, Shapes, Step, Tensors
 from tff_fedopt.runtime import values
+from tff_fedopt.runtime.values import placeholder, to_bytes
 
 _fed_datasets: weakref.WeakValueDictionary[int, tf.data.Dataset] = weakref.WeakValueDictionary()
 
@@ -21,10 +22,6 @@ _UNTUNED = tf.data.Options()
 _UNTUNED.autotune.enabled = False
 _UNTUNED.experimental_optimization.apply_default_optimizations = False
 _UNTUNED.experimental_optimization.inject_prefetch = False
-
-
-def placeholder(spec: tf.TensorSpec) -> tf.Tensor:
-    return tf.compat.v1.placeholder(spec.dtype, spec.shape)
 
 
 class FedDataset(sequences.GraphSequence):
@@ -121,13 +118,3 @@ def as_dataset(batches: Batches) -> tf.data.Dataset:
     return _gathered(
         tf.nest.map_structure(tf.constant, batches.arrays), batches.rows, batches.bounds
     )
-
-
-def to_bytes(variant: tf.Tensor) -> tf.Tensor:
-    return tf.raw_ops.DatasetToGraphV2(input_dataset=variant)
-
-
-def from_bytes(serialised: bytes, element_type: tff.Type) -> tf.data.Dataset:
-    specs = iter(values.element_of(element_type).specs)
-    variant = tf.raw_ops.DatasetFromGraph(graph_def=serialised)
-    return tf.data.experimental.from_variant(variant, values.structure_of(element_type, specs))

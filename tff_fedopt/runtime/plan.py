@@ -35,38 +35,12 @@ class Plan:
     results: list[Slot]
 
 
-@dataclasses.dataclass
-class Stage:
-    """Server steps, then one pass over the cohort, which feeds the aggregates."""
-
-    server: list[Step] = dataclasses.field(default_factory=list)
-    client: list[Step] = dataclasses.field(default_factory=list)
-    aggregates: list[Aggregate] = dataclasses.field(default_factory=list)
-
-
 def plan_of(computation: tff.Computation) -> Plan:
     block, _ = tff.tensorflow.replace_intrinsics_with_bodies(computation.to_building_block())
     planner, parameter_type = _Planner(), computation.type_signature.parameter
     argument = None if parameter_type is None else planner.new_value(parameter_type)
     results = flatten(planner.evaluate(block, {})(argument))
     return Plan(flatten(argument), live_steps(planner.steps, results), results)
-
-
-def stages_of(plan: Plan) -> list[Stage]:
-    """Groups steps into the fewest passes over the cohort."""
-    stages: list[Stage] = []
-    ready_at: dict[Slot, int] = {}
-    for step in plan.steps:
-        index = max((ready_at.get(slot, 0) for slot in step.needs()), default=0)
-        stages.extend(Stage() for _ in range(index + 1 - len(stages)))
-        if isinstance(step, Aggregate):
-            stages[index].aggregates.append(step)
-            index += 1
-        else:
-            at_clients = step.outputs[0].at_clients
-            (stages[index].client if at_clients else stages[index].server).append(step)
-        ready_at.update(dict.fromkeys(step.outputs, index))
-    return stages
 
 
 def flatten(value: Any) -> list[Slot]:

@@ -13,6 +13,8 @@ from tff_fedopt.runtime import feeding
 class StockContext(tff.framework.SyncContext):
     """Runs computations in TFF's worker process, and ends that process at exit."""
 
+    name, device = "stock", "CPU, in TFF's worker process"
+
     def __init__(self) -> None:
         self._context = tff.backends.native.create_sync_local_cpp_execution_context()
         self._workers: set[psutil.Process] = set()

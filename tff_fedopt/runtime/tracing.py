@@ -80,7 +80,7 @@ def _map(scope: Scope, loop: Map, known: Known) -> Value:
     def function(index: tf.Tensor, components: Sequence[tf.Tensor]) -> Any:
         inner = Scope(scope.randomness.in_iteration(index))
         outputs = inner.sealed(trace_body(inner, loop, known, [], element.tensors(components)))
-        return values.structure_of(result.type.element, iter(outputs))
+        return values.as_element(result.type.element, iter(outputs))
 
     dataset = sequences.as_sequence(known[sequence]).dataset(element).enumerate()
     mapped = dataset.map(tf.autograph.experimental.do_not_convert(function))

@@ -1,7 +1,8 @@
 """Conversion between Python values and the flat leaves of a TFF type."""
 
 import collections
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
@@ -11,6 +12,7 @@ import tensorflow_federated as tff
 
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.graphs.sequences import Element
+from tff_fedopt.runtime.structure import Leaf, PerClient, Struct, Structure, outline
 
 
 def fields(struct_type: tff.StructType) -> list[tuple[Any, tff.Type]]:
@@ -35,68 +37,53 @@ def per_client(value_type: tff.Type) -> bool:
     return isinstance(value_type, tff.FederatedType) and not value_type.all_equal
 
 
-def splitter(value_type: tff.Type, leaf: Callable[[tff.Type], Any]) -> Callable[[Any], list[Any]]:
-    """A function from a Python value to its leaves, each passed through `leaf(its type)`.
+def signature_of(
+    computation: tff.Computation, reader: Callable[[tff.Type], Any] | None = None
+) -> tuple[Structure, Structure]:
+    """The structures of the parameter, whose leaves are checked by `reader`, and the result."""
+    parameter, result = computation.type_signature.parameter, computation.type_signature.result
+    if parameter is None:
+        return Struct([], [], tuple, lambda _: ()), structure_for(result)
+    return structure_for(parameter, reader or leaf_reader), structure_for(result)
 
-    A leaf placed at clients becomes a list with an entry for each client.
-    """
+
+def structure_for(
+    value_type: tff.Type, reader: Callable[[tff.Type], Any] | None = None
+) -> Structure:
     if isinstance(value_type, tff.FederatedType):
-        member = splitter(value_type.member, leaf)
-        if value_type.all_equal:
-            return member
-        width = len(leaf_types(value_type))
-
-        def split_clients(value: Any) -> list[Any]:
-            if not isinstance(value, list | tuple):
-                raise TypeError(
-                    f"Expected a list with one {value_type.member} for each client, but got "
-                    f"{type(value).__name__}."
-                )
-            rows = [member(client) for client in value]
-            return [[row[index] for row in rows] for index in range(width)]
-
-        return split_clients
+        member = structure_for(value_type.member, reader)
+        return member if value_type.all_equal else PerClient(member)
     if not isinstance(value_type, tff.StructType):
-        convert = leaf(value_type)
-        return lambda value: [convert(value)]
+        return Leaf(reader(value_type)) if reader else Leaf()
     names = [name for name, _ in fields(value_type)]
-    parts = [splitter(field, leaf) for _, field in fields(value_type)]
-
-    def split_struct(value: Any) -> list[Any]:
-        members = _members(value, names)
-        if members is None or len(members) != len(parts):
-            raise TypeError(f"Expected a value of type {value_type}, but got {_outline(value)}.")
-        return [item for part, member in zip(parts, members, strict=True) for item in part(member)]
-
-    return split_struct
+    members = [structure_for(field, reader) for _, field in fields(value_type)]
+    return Struct(
+        names,
+        members,
+        _container(value_type.python_container, names),
+        functools.partial(_plain, names),
+    )
 
 
-def _members(value: Any, names: list[Any]) -> Any:
-    if type(value) in (tuple, list):
-        return value
+def _plain(names: list[Any], value: Any) -> Any:
     if isinstance(value, tff.structure.Struct):
         pairs = tff.structure.to_elements(value)
-        if any(name is None for name, _ in pairs):
-            return list(value)
-        value = dict(pairs)
-    elif hasattr(value, "_asdict"):
-        value = value._asdict()
-    elif attrs.has(type(value)):
-        value = attrs.asdict(value, recurse=False)
-    elif isinstance(value, tf.RaggedTensor | tf.SparseTensor):
+        return list(value) if any(name is None for name, _ in pairs) else dict(pairs)
+    if attrs.has(type(value)):
+        return attrs.asdict(value, recurse=False)
+    if isinstance(value, tf.RaggedTensor | tf.SparseTensor):
         return [getattr(value, name) for name in names]
-    if not isinstance(value, Mapping):
-        return value if isinstance(value, list | tuple) else None
-    if None in names:
-        return list(value.values())
-    return [value[name] for name in names] if value.keys() == set(names) else None
+    return value
 
 
-def _outline(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return f"a mapping with keys {list(value)}"
-    size = f" of length {len(value)}" if isinstance(value, list | tuple) else ""
-    return f"a {type(value).__name__}{size}"
+def _container(kind: Any, names: list[Any]) -> Any:
+    if kind is None:
+        return lambda *parts: tff.structure.Struct(zip(names, parts, strict=True))
+    if kind is tf.RaggedTensor:
+        return tf.RaggedTensor.from_nested_row_splits
+    if attrs.has(kind):
+        return lambda *parts: kind(**dict(zip(names, parts, strict=True)))
+    return kind
 
 
 def leaf_reader(leaf_type: tff.Type) -> Callable[[Any], Any]:
@@ -115,7 +102,7 @@ def _sequence_reader(element_type: tff.Type) -> Callable[[Any], Any]:
     def check(spec: Any) -> None:
         if spec != accepted[0]:
             actual = tff.types.tensorflow_to_type(spec)
-            specs = element.split(structure_of(actual, map(tensor_spec, leaf_types(actual))))
+            specs = element.split(as_element(actual, map(tensor_spec, leaf_types(actual))))
             if not all(a.is_subtype_of(b) for a, b in zip(specs, element.specs, strict=True)):
                 raise TypeError(f"Expected batches of {element_type}, but the data has {actual}.")
             accepted[0] = spec
@@ -129,14 +116,14 @@ def _sequence_reader(element_type: tff.Type) -> Callable[[Any], Any]:
         elif isinstance(value, list | tuple):
             return _listed(element_type, value)
         else:
-            raise TypeError(f"Expected a tf.data.Dataset, but got {_outline(value)}.")
+            raise TypeError(f"Expected a tf.data.Dataset, but got {outline(value)}.")
         return value
 
     return read
 
 
 def _listed(element_type: tff.Type, items: Sequence[Any]) -> tf.data.Dataset:
-    split, specs = splitter(element_type, leaf_reader), element_of(element_type).specs
+    split, specs = structure_for(element_type, leaf_reader).split, element_of(element_type).specs
     rows = [split(item) for item in items]
     columns = tuple(
         tf.constant(
@@ -149,7 +136,7 @@ def _listed(element_type: tff.Type, items: Sequence[Any]) -> tf.data.Dataset:
     def parse(*row: tf.Tensor) -> Any:
         tensors = map(tf.io.parse_tensor, row, [spec.dtype for spec in specs])
         shaped = map(tf.ensure_shape, tensors, [spec.shape for spec in specs])
-        return structure_of(element_type, shaped)
+        return as_element(element_type, shaped)
 
     return tf.data.Dataset.from_tensor_slices(columns).map(
         tf.autograph.experimental.do_not_convert(parse)
@@ -175,46 +162,11 @@ def _array_reader(tensor_type: tff.TensorType) -> Callable[[Any], np.ndarray]:
     return read
 
 
-def joiner(value_type: tff.Type) -> Callable[[Iterator[Any], int], Any]:
-    """The inverse of `splitter`: a function from leaves and the cohort's size to a value."""
-    if isinstance(value_type, tff.FederatedType):
-        member = joiner(value_type.member)
-        if value_type.all_equal:
-            return member
-        width = len(leaf_types(value_type))
-
-        def join_clients(leaves: Iterator[Any], size: int) -> list[Any]:
-            columns = [next(leaves) for _ in range(width)]
-            columns = [c if isinstance(c, list) else [c] * size for c in columns]
-            return [member((c[client] for c in columns), size) for client in range(size)]
-
-        return join_clients
-    if not isinstance(value_type, tff.StructType):
-        return lambda leaves, _: next(leaves)
-    parts = [joiner(field) for _, field in fields(value_type)]
-    container = _container(value_type)
-    return lambda leaves, size: container([part(leaves, size) for part in parts])
-
-
-def _container(struct_type: tff.StructType) -> Callable[[list[Any]], Any]:
-    names = [name for name, _ in fields(struct_type)]
-    kind = struct_type.python_container
-    if kind is None:
-        return lambda members: tff.structure.Struct(zip(names, members, strict=True))
-    if kind is tf.RaggedTensor:
-        return lambda members: tf.RaggedTensor.from_nested_row_splits(*members)
-    if kind is tf.SparseTensor or hasattr(kind, "_fields") or attrs.has(kind):
-        return lambda members: kind(**dict(zip(names, members, strict=True)))
-    if issubclass(kind, Mapping):
-        return lambda members: kind(zip(names, members, strict=True))
-    return kind
-
-
-def structure_of(element_type: tff.Type, leaves: Iterator[Any]) -> Any:
+def as_element(element_type: tff.Type, leaves: Iterator[Any]) -> Any:
     """`leaves` nested as tf.data nests an element of `element_type`."""
     if not isinstance(element_type, tff.StructType):
         return next(leaves)
-    members = [(name, structure_of(field, leaves)) for name, field in fields(element_type)]
+    members = [(name, as_element(field, leaves)) for name, field in fields(element_type)]
     if members and all(name for name, _ in members):
         return collections.OrderedDict(members)
     return tuple(member for _, member in members)
@@ -222,5 +174,19 @@ def structure_of(element_type: tff.Type, leaves: Iterator[Any]) -> Any:
 
 def element_of(element_type: tff.Type) -> Element:
     specs = [tensor_spec(leaf) for leaf in leaf_types(element_type)]
-    order = tf.nest.flatten(structure_of(element_type, iter(range(len(specs)))))
-    return Element(specs, order, splitter(element_type, lambda _: lambda value: value))
+    order = tf.nest.flatten(as_element(element_type, iter(range(len(specs)))))
+    return Element(specs, order, structure_for(element_type).split)
+
+
+def placeholder(spec: tf.TensorSpec) -> tf.Tensor:
+    return tf.compat.v1.placeholder(spec.dtype, spec.shape)
+
+
+def to_bytes(variant: tf.Tensor) -> tf.Tensor:
+    return tf.raw_ops.DatasetToGraphV2(input_dataset=variant)
+
+
+def from_bytes(serialised: bytes, element_type: tff.Type) -> tf.data.Dataset:
+    specs = iter(element_of(element_type).specs)
+    variant = tf.raw_ops.DatasetFromGraph(graph_def=serialised)
+    return tf.data.experimental.from_variant(variant, as_element(element_type, specs))

@@ -25,6 +25,8 @@ RUN_OPTIONS = operational(
     Option("per_client_metrics", bool, False, "Also write each client's metrics."),
     Option("root_output_dir", str, "runs", "Holds checkpoints/, logdir/ and results/."),
     Option("experiment_name", str, None, "By default TASK_ALGORITHM.", checks.file_name),
-    Option("backend", ("auto", "threads", "stock"), "auto", "stock is TFF's own runtime."),
+    Option(
+        "backend", ("auto", "threads", "xla", "stock"), "auto", "auto is xla if there is a GPU."
+    ),
     Option("threads", int, None, "Clients trained at once; by default, the cores.", counting),
 )

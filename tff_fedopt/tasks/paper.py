@@ -1,9 +1,9 @@
 """What the tasks of "Adaptive Federated Optimization" (Reddi et al., 2021) share."""
 
-import os
 from pathlib import Path
 from typing import Any
 
+from tff_fedopt import files
 from tff_fedopt.data import official
 from tff_fedopt.data.clients import Clients
 from tff_fedopt.settings.options import Option, Settings, operational
@@ -22,8 +22,7 @@ STACKOVERFLOW: dict[str, Any] = {
 
 
 def official_files(settings: Settings) -> official.OfficialFiles:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "tff_fedopt"
-    data_dir, cache_dir = Path(settings.data_dir), Path(settings.cache_dir or default)
+    data_dir, cache_dir = Path(settings.data_dir), Path(settings.cache_dir or files.default_cache())
     return official.OfficialFiles(data_dir.expanduser(), cache_dir.expanduser(), settings.data_url)
 
 

@@ -1,0 +1,1 @@
+"""TensorFlow graphs as JAX functions of padded, fixed-shape arrays."""

@@ -1,0 +1,129 @@
+"""A pure TensorFlow graph, evaluated in JAX."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import tensorflow as tf
+from jax import lax
+
+from tff_fedopt import private
+from tff_fedopt.errors import LoweringError
+from tff_fedopt.graphs import nodes
+from tff_fedopt.graphs.nodes import Node
+from tff_fedopt.graphs.walker import Walker
+from tff_fedopt.lowering import array_ops, list_ops, math_ops, static
+from tff_fedopt.lowering.list_ops import Items
+
+
+class _NamedError(LoweringError):
+    pass
+
+
+class Interpreter(Walker):
+    """Assertions have no result, so like XLA it skips them."""
+
+    follows_control_inputs = False
+
+    def run(self, feeds: dict[str, Any], fetches: Sequence[str]) -> list[Any]:
+        known = {nodes.producer(name): [value] for name, value in feeds.items()}
+        return [
+            jnp.asarray(static.traced(v)) for v in self._evaluate(None, self._nodes, known, fetches)
+        ]
+
+    def _node(self, scope: None, node: Node, inputs: list[Any]) -> list[Any]:
+        try:
+            results = self._apply(node, inputs)
+            results = results if type(results) in (list, tuple) else [results]
+            return [
+                value
+                if isinstance(value, Items)
+                else static.typed(value, np.dtype(dtype.as_numpy_dtype))
+                for value, dtype in zip(results, nodes.output_dtypes(node), strict=True)
+            ]
+        except _NamedError:
+            raise
+        except (
+            ValueError,
+            TypeError,
+            IndexError,
+            KeyError,
+            NotImplementedError,
+            AssertionError,
+        ) as error:
+            cause = str(error).partition("\n")[0]
+            raise _NamedError(
+                f"TensorFlow's {node.op} op cannot be lowered to XLA. {cause}"
+            ) from error
+
+    def _apply(self, node: Node, inputs: list[Any]) -> Any:
+        op = node.op
+        if op in ("While", "StatelessWhile"):
+            return self._while(node, inputs)
+        if op in ("If", "StatelessIf", "Case", "StatelessCase"):
+            return self._branch(nodes.branches(node), *inputs)
+        if inputs and isinstance(inputs[0], Items) and op in ("AddN", "ZerosLike"):
+            return list_ops.add(*inputs) if op == "AddN" else Items([None] * len(inputs[0]))
+        if op in list_ops.OPS:
+            return list_ops.OPS[op](node.attr, *inputs)
+        if {tf.string, tf.resource} & set(nodes.output_dtypes(node)):
+            raise LoweringError("XLA has no strings, tables or iterators.")
+        if op in array_ops.OPS:
+            return array_ops.OPS[op](node.attr, *inputs)
+        if op in math_ops.OPS:
+            return math_ops.OPS[op](node.attr, *inputs)
+        function = None if "Stateless" in op else private.tf2jax_op(node)  # it would draw others
+        if function is None:
+            raise LoweringError("It has no XLA form here.")
+        results = function(*map(static.traced, inputs))
+        return list(results) if isinstance(results, tuple) else results
+
+    def _branch(self, names: list[str], selector: Any, *arguments: Any) -> list[Any]:
+        if static.is_concrete(selector):
+            index = int(selector)
+            return self._call(None, names[index if 0 <= index < len(names) else -1], arguments)
+
+        def branch(name: str) -> Any:
+            return lambda: [static.traced(value) for value in self._call(None, name, arguments)]
+
+        index = jnp.asarray(static.traced(selector), jnp.int32)
+        return lax.switch(jnp.where(index < 0, len(names), index), list(map(branch, names)))
+
+    def _while(self, node: Node, state: list[Any]) -> list[Any]:
+        condition, body = (node.attr[name].func.name for name in ("cond", "body"))
+        if any(isinstance(value, Items) for value in state):
+            while static.listed(self._call(None, condition, state)[0]):
+                state = self._call(None, body, state)
+            return state
+        # What the body only passes on stays outside the loop: static, and shared among clients.
+        changing = _changing_positions(self._library[body])
+        dtypes = [dtype.as_numpy_dtype for dtype in nodes.output_dtypes(node)]
+
+        def carried(values: list[Any]) -> list[Any]:
+            return [jnp.asarray(static.traced(values[i]), dtypes[i]) for i in changing]
+
+        def whole(carry: list[Any]) -> list[Any]:
+            replaced = dict(zip(changing, carry, strict=True))
+            return [replaced.get(index, value) for index, value in enumerate(state)]
+
+        return whole(
+            lax.while_loop(
+                lambda carry: self._call(None, condition, whole(carry))[0],
+                lambda carry: carried(self._call(None, body, whole(carry))),
+                carried(state),
+            )
+        )
+
+
+def _changing_positions(body: Any) -> list[int]:
+    copies = {node.name: node.input[0] for node in body.node_def if node.op == "Identity"}
+
+    def origin(reference: str) -> str:
+        name = nodes.producer(reference)
+        return origin(copies[name]) if name in copies else name
+
+    pairs = enumerate(zip(body.signature.input_arg, body.signature.output_arg, strict=True))
+    return [
+        index for index, (given, result) in pairs if origin(body.ret[result.name]) != given.name
+    ]

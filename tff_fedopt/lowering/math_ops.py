@@ -1,0 +1,178 @@
+"""The ops that tf2jax lacks, mostly gradients, or treats differently from TensorFlow's CPU.
+
+Each takes the node's attributes, then its inputs.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import tensorflow as tf
+from jax import lax
+
+from tff_fedopt import private
+from tff_fedopt.errors import LoweringError
+from tff_fedopt.lowering import philox
+from tff_fedopt.lowering.static import listed
+
+_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+
+
+def _forward(op: str, attrs: Any) -> Any:
+    """tf2jax's function for the op whose gradient has `attrs`."""
+    known = {attr.name for attr in tf.compat.v1.get_default_graph().op_def_for_type(op).attr}
+    return private.tf2jax_op(
+        tf.compat.v1.NodeDef(op=op, attr={k: attrs[k] for k in known & set(attrs)})
+    )
+
+
+def _pullback(function: Callable[[Any], Any], at: Any, gradient: Any) -> Any:
+    return jax.vjp(function, jnp.asarray(at))[1](jnp.asarray(gradient))[0]
+
+
+def _convolution_gradients(op: str) -> dict[str, Callable[..., Any]]:
+    def of_input(attrs: Any, shape: Any, kernel: Any, dy: Any) -> Any:
+        return _pullback(
+            lambda x: _forward(op, attrs)(x, kernel), jnp.zeros(listed(shape), dy.dtype), dy
+        )
+
+    def of_kernel(attrs: Any, x: Any, shape: Any, dy: Any) -> Any:
+        return _pullback(
+            lambda k: _forward(op, attrs)(x, k), jnp.zeros(listed(shape), dy.dtype), dy
+        )
+
+    return {f"{op}BackpropInput": of_input, f"{op}BackpropFilter": of_kernel}
+
+
+def _channels(attrs: Any, x: Any) -> tuple[int, ...]:
+    """The axes other than that of channels."""
+    channel = x.ndim - 1 if attrs["data_format"].s.endswith(b"C") else 1
+    return tuple(axis for axis in range(x.ndim) if axis != channel)
+
+
+def _normalise(attrs: Any, x: Any, scale: Any, mean: Any, variance: Any) -> tuple[Any, Any, Any]:
+    axes = _channels(attrs, x)
+    if attrs["is_training"].b:
+        mean = jnp.mean(x, axes)
+        variance = jnp.mean(jnp.square(x - jnp.expand_dims(mean, axes)), axes)
+    factor = jnp.expand_dims(scale * lax.rsqrt(variance + attrs["epsilon"].f), axes)
+    return (x - jnp.expand_dims(mean, axes)) * factor, mean, variance
+
+
+def _batch_norm(attrs: Any, x: Any, scale: Any, offset: Any, *running: Any) -> list[Any]:
+    y, mean, variance = _normalise(attrs, x, scale, *running)
+    reported = list(running)
+    if attrs["is_training"].b:
+        count = jnp.asarray(x.size // scale.size, x.dtype)
+        reported, rate = (
+            [mean, variance * count / jnp.maximum(count - 1, 1)],
+            attrs["exponential_avg_factor"].f,
+        )
+        if rate != 1:
+            reported = [
+                (1 - rate) * old + rate * new for old, new in zip(running, reported, strict=True)
+            ]
+    return [y + jnp.expand_dims(offset, _channels(attrs, x)), *reported, mean, variance, mean]
+
+
+def _batch_norm_grad(
+    attrs: Any, dy: Any, x: Any, scale: Any, mean: Any, variance: Any, _: Any
+) -> Any:
+    dx, dscale = jax.vjp(lambda x, s: _normalise(attrs, x, s, mean, variance)[0], x, scale)[1](dy)
+    return [dx, dscale, jnp.sum(dy, _channels(attrs, x)), mean, mean]
+
+
+def _cross_entropy(logits: Any, labels: Any) -> list[Any]:
+    logs = jax.nn.log_softmax(logits)
+    return [-jnp.sum(jnp.where(labels == 0, 0, labels * logs), -1), jnp.exp(logs) - labels]
+
+
+def _sparse_cross_entropy(_: Any, logits: Any, labels: Any) -> list[Any]:
+    classes = logits.shape[-1]
+    loss, gradient = _cross_entropy(logits, jax.nn.one_hot(labels, classes, dtype=logits.dtype))
+    return [jnp.where((labels >= 0) & (labels < classes), loss, jnp.nan), gradient]
+
+
+def _at(x: Any, indices: Any) -> Any:
+    return jnp.asarray(x).at[tuple(indices[..., axis] for axis in range(indices.shape[-1]))]
+
+
+def _segment_sum(_: Any, data: Any, segments: Any, count: Any) -> Any:
+    total = jnp.zeros((listed(count), *data.shape[segments.ndim :]), data.dtype)
+    return total.at[jnp.where(segments < 0, jnp.asarray(listed(count)), segments)].add(data)
+
+
+def _dtype(attrs: Any) -> Any:
+    return tf.as_dtype(attrs["dtype"].type).as_numpy_dtype
+
+
+def _philox_only(algorithm: Any) -> None:
+    if listed(algorithm) == tf.random.Algorithm.THREEFRY.value:
+        raise LoweringError("It draws with ThreeFry.")
+
+
+def _seeded(draw: Callable[..., Any]) -> Callable[..., Any]:
+    def op(attrs: Any, shape: Any, seed: Any, *limits: Any) -> Any:
+        return draw(listed(shape), *philox.key_and_counter(seed), *(limits or [_dtype(attrs)]))
+
+    return op
+
+
+def _keyed(draw: Callable[..., Any]) -> Callable[..., Any]:
+    def op(attrs: Any, shape: Any, key: Any, counter: Any, algorithm: Any, *limits: Any) -> Any:
+        _philox_only(algorithm)
+        return draw(listed(shape), key, counter, *(limits or [_dtype(attrs)]))
+
+    return op
+
+
+_DRAWS = {"Uniform": philox.uniform, "Normal": philox.normal, "UniformInt": philox.integers}
+OPS: dict[str, Callable[..., Any]] = {
+    **{f"StatelessRandom{name}": _seeded(draw) for name, draw in _DRAWS.items()},
+    **{f"StatelessRandom{name}V2": _keyed(draw) for name, draw in _DRAWS.items()},
+    "StatelessRandomGetKeyCounter": lambda _, seed: list(philox.key_and_counter(seed)),
+    "AddN": lambda _, first, *rest: sum(rest, first),
+    "Mean": lambda attrs, x, axes: jnp.mean(
+        x, tuple(listed(axes.reshape(-1))), keepdims=attrs["keep_dims"].b
+    ),
+    "MulNoNan": lambda _, x, y: jnp.where(y == 0, 0, x * y),
+    "DivNoNan": lambda _, x, y: jnp.where(y == 0, 0, jnp.divide(x, y)),
+    "Xlogy": lambda _, x, y: jax.scipy.special.xlogy(x, y),
+    "IsNan": lambda _, x: jnp.isnan(x),
+    "IsInf": lambda _, x: jnp.isinf(x),
+    "Selu": lambda _, x: jax.nn.selu(x),
+    "Softsign": lambda _, x: jax.nn.soft_sign(x),
+    "Pad": lambda _, x, widths: jnp.pad(x, listed(widths)),
+    "ReluGrad": lambda _, dy, x: dy * (x > 0),
+    "Relu6Grad": lambda _, dy, x: dy * ((x > 0) & (x < 6)),
+    "LeakyReluGrad": lambda attrs, dy, x: jnp.where(x > 0, dy, attrs["alpha"].f * dy),
+    "EluGrad": lambda _, dy, y: jnp.where(y < 0, dy * (y + 1), dy),
+    "SeluGrad": lambda _, dy, y: dy * jnp.where(y < 0, y + _SELU_SCALE * _SELU_ALPHA, _SELU_SCALE),
+    "SoftplusGrad": lambda _, dy, x: dy * jax.nn.sigmoid(x),
+    "SoftsignGrad": lambda _, dy, x: dy / jnp.square(1 + jnp.abs(x)),
+    "SigmoidGrad": lambda _, y, dy: dy * y * (1 - y),
+    "TanhGrad": lambda _, y, dy: dy * (1 - y * y),
+    "SqrtGrad": lambda _, y, dy: dy / (2 * y),
+    "RsqrtGrad": lambda _, y, dy: -dy * y**3 / 2,
+    "ReciprocalGrad": lambda _, y, dy: -dy * y * y,
+    "BiasAddGrad": lambda attrs, dy: jnp.sum(dy, _channels(attrs, dy)),
+    **_convolution_gradients("Conv2D"),
+    **_convolution_gradients("DepthwiseConv2dNative"),
+    "MaxPoolGrad": lambda attrs, x, _, dy: _pullback(_forward("MaxPool", attrs), x, dy),
+    "AvgPoolGrad": lambda attrs, shape, dy: _pullback(
+        _forward("AvgPool", attrs), jnp.zeros(listed(shape), dy.dtype), dy
+    ),
+    "FusedBatchNormV3": _batch_norm,
+    "FusedBatchNormGradV3": _batch_norm_grad,
+    "SoftmaxCrossEntropyWithLogits": lambda _, logits, labels: _cross_entropy(logits, labels),
+    "SparseSoftmaxCrossEntropyWithLogits": _sparse_cross_entropy,
+    "GatherNd": lambda _, x, indices: _at(x, indices).get(mode="fill"),
+    "ScatterNd": lambda _, indices, x, shape: _at(jnp.zeros(listed(shape), x.dtype), indices).add(
+        x
+    ),
+    "TensorScatterUpdate": lambda _, x, indices, new: _at(x, indices).set(new),
+    "TensorScatterAdd": lambda _, x, indices, more: _at(x, indices).add(more),
+    "TensorScatterSub": lambda _, x, indices, less: _at(x, indices).add(-less),
+    "UnsortedSegmentSum": _segment_sum,
+}

@@ -1,0 +1,1 @@
+"""The GPU backend. `runner` and `staging` need only JAX and NumPy."""

@@ -1,0 +1,107 @@
+"""The execution context that runs cohorts as XLA programs."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from tff_fedopt.data.batches import Batches
+from tff_fedopt.errors import LoweringError
+from tff_fedopt.runtime import values
+from tff_fedopt.runtime.compiled import ByComputation
+from tff_fedopt.runtime.threads import ThreadsContext
+from tff_fedopt.runtime.xla import compilation_cache
+from tff_fedopt.runtime.xla.programs import programs_of
+from tff_fedopt.runtime.xla.runner import Devices, Runner
+
+
+class XlaContext(tff.framework.SyncContext):
+    """Lowers each computation that takes clients' data. The rest is light, and goes to `host`.
+
+    Args:
+      fall_back: run on `host`, with a warning, what cannot be lowered.
+    """
+
+    def __init__(
+        self, host: ThreadsContext, devices: Devices | None = None, *, fall_back: bool = False
+    ):
+        compilation_cache.enable()
+        self._host, self._fall_back, self.keys = host, fall_back, host.keys
+        self._devices = devices or Devices(jax.local_devices())
+        self._runners: ByComputation[list[Runner]] = ByComputation(lambda _: [])
+        self._on_host = ByComputation(lambda computation: [not _takes_client_data(computation)])
+        self.name, self.device = "xla", self._devices.description
+
+    def invoke(self, comp: tff.Computation, arg: Any) -> Any:
+        if not self._on_host[comp][0]:
+            try:
+                if not self._runners[comp]:
+                    self._runners[comp].append(runner_for(comp, self._devices, self.keys, _jitted))
+                with jax.experimental.enable_x64():
+                    return self._runners[comp][0](arg)
+            except LoweringError as error:
+                if not self._fall_back:
+                    raise LoweringError(f"{error} The threads backend can run it.") from error
+                logging.warning("%s Running it on the CPU, with the threads backend.", error)
+                self._on_host[comp][0] = True
+                self.name, self.device = self._host.name, self._host.device
+        return self._host.invoke(comp, arg)
+
+
+def _jitted(functions: dict[str, Any]) -> Any:
+    jitted = {name: jax.jit(function) for name, function in functions.items()}
+    return lambda name, arguments: jitted[name](*arguments)
+
+
+def runner_for(
+    computation: tff.Computation, devices: Devices, keys: Any, compiler: Callable[..., Any]
+) -> Runner:
+    """`compiler` makes the runner's kernels from JAX functions by name."""
+    layout, functions = programs_of(computation)
+    return Runner(
+        layout, *values.signature_of(computation, _reader), compiler(functions), devices, keys
+    )
+
+
+def _takes_client_data(computation: tff.Computation) -> bool:
+    parameter = computation.type_signature.parameter
+    return parameter is not None and tff.types.contains(
+        parameter,
+        lambda t: (
+            values.per_client(t)
+            and any(isinstance(x, tff.SequenceType) for x in values.leaf_types(t))
+        ),
+    )
+
+
+def _reader(leaf_type: tff.Type) -> Callable[[Any], Any]:
+    check = values.leaf_reader(leaf_type)
+    if isinstance(leaf_type, tff.SequenceType):
+        element = values.element_of(leaf_type.element)
+        if any(spec.dtype == tf.string or not spec.shape.rank for spec in element.specs):
+            raise LoweringError(f"XLA takes batches of numbers, not {leaf_type.element}.")
+        return lambda value: _flat_batches(check(value), element)
+    expected = leaf_type.shape, leaf_type.dtype
+    return lambda v: v if isinstance(v, jax.Array) and (v.shape, v.dtype) == expected else check(v)
+
+
+def _flat_batches(sequence: Any, element: Any) -> Batches:
+    """With a list of arrays, in the order of the type."""
+    if isinstance(sequence, Batches):
+        return dataclasses.replace(sequence, arrays=element.split(sequence.arrays))
+    nothing = [
+        np.empty([0, *(n or 1 for n in s.shape[1:])], s.dtype.as_numpy_dtype) for s in element.specs
+    ]
+    batches = [list(map(np.asarray, element.split(batch))) for batch in sequence] or [nothing]
+    shapes = {tuple(array.shape[1:] for array in batch) for batch in batches}
+    if len(shapes) > 1 or any(len(set(map(len, batch))) > 1 for batch in batches):
+        raise LoweringError("A client's batches differ in more than their number of rows.")
+    bounds = np.unique(np.cumsum([0, *(len(batch[0]) for batch in batches)]))
+    return Batches(
+        list(map(np.concatenate, zip(*batches, strict=True))), np.arange(bounds[-1]), bounds
+    )

@@ -1,0 +1,155 @@
+"""A computation's stages as JAX functions: one for the server, one for a chunk of clients."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from tff_fedopt.errors import LoweringError
+from tff_fedopt.graphs import sequences
+from tff_fedopt.graphs.sequences import Element, Shapes, Step, Tensors
+from tff_fedopt.lowering import padding
+from tff_fedopt.lowering.interpreter import Interpreter
+from tff_fedopt.runtime import values
+from tff_fedopt.runtime.plan import plan_of
+from tff_fedopt.runtime.segments import Segment, Stage, stages_of
+from tff_fedopt.runtime.steps import Slot
+from tff_fedopt.runtime.xla.runner import Layout
+
+Function = Callable[..., list[Any]]
+
+
+def programs_of(computation: tff.Computation) -> tuple[Layout, dict[str, Function]]:
+    plan, counter = plan_of(computation), itertools.count()
+    number = functools.cache(lambda slot: next(counter))
+    stages, functions = [], {}
+    at_clients = [slot for slot in plan.parameters if slot.at_clients]
+    for index, stage in enumerate(stages_of(plan)):
+        slots = {
+            "server_inputs": stage.server.inputs,
+            "server_outputs": stage.server.outputs,
+            "initial": stage.initial,
+            "inputs": _cohort_inputs(stage),
+            "totals": stage.accumulate.outputs,
+            "kept": stage.kept,
+        }
+        crossing = [slot for group in slots.values() for slot in group]
+        if any(slot.is_sequence and slot not in at_clients for slot in crossing + plan.results):
+            raise LoweringError("XLA takes sequences only as clients' data.")
+        stages.append({name: list(map(number, group)) for name, group in slots.items()})
+        functions[f"server{index}"] = _lowered(stage.server)
+        functions[f"cohort{index}"] = _cohort(stage)
+    data = [slot for slot in at_clients if slot.is_sequence]
+    groups = plan.parameters, plan.results, at_clients, data
+    parameters, results, client_slots, data_slots = (list(map(number, group)) for group in groups)
+    return Layout(parameters, results, client_slots, data_slots, stages), functions
+
+
+class _PaddedBatches(sequences.GraphSequence):
+    """One client's part of what `Stager.stage` gives."""
+
+    def __init__(self, sequence_type: tff.SequenceType):
+        self._element = values.element_of(sequence_type.element)
+        specs = [tf.TensorSpec([None] * rank, tf.int32) for rank in (2, 1)]
+        specs += [
+            tf.TensorSpec([None, *spec.shape[1:]], spec.dtype) for spec in self._element.specs
+        ]
+        self.placeholders = list(map(values.placeholder, specs))
+
+    def variant(self) -> tf.Tensor:
+        raise LoweringError("It uses tf.data ops on a client's data, other than reduce.")
+
+    def fold(self, element: Element, initial: Tensors, shapes: Shapes, step: Step) -> Tensors:
+        rows, sizes, *arrays = self.placeholders
+        arrays = element.tensors(self._element.components(arrays))
+        count = tf.math.count_nonzero(sizes, dtype=tf.int32)
+
+        def body(index: tf.Tensor, state: Tensors) -> list[Any]:
+            own = tf.slice(tf.gather(rows, index), [0], tf.gather(sizes, [index]))
+            return [index + 1, step(index, state, [tf.gather(array, own) for array in arrays])]
+
+        return sequences.loop(lambda i, _: i < count, body, [tf.constant(0)], initial, shapes)[1]
+
+
+def _lowered(segment: Segment) -> Function:
+    """A function of the segment's feeds."""
+
+    @functools.cache
+    def graph() -> Function:
+        traced = segment.trace(lambda index: _PaddedBatches(segment.inputs[index].type))
+        interpreter = Interpreter(traced.graph.as_graph_def())
+        feeds, fetches = ([t.name for t in tensors] for tensors in (traced.feeds, traced.fetches))
+        return lambda *arguments: interpreter.run(dict(zip(feeds, arguments, strict=True)), fetches)
+
+    return lambda *arguments: padding.padded(graph(), *arguments)(*arguments)
+
+
+def _cohort_inputs(stage: Stage) -> list[Slot]:
+    return [
+        s for s in dict.fromkeys(stage.client.inputs + stage.items) if s not in stage.client.outputs
+    ]
+
+
+def _axes(slot: Slot) -> list[int | None]:
+    """For each array that feeds `slot`, its axis of clients."""
+    if slot.is_sequence:
+        return [0, 0] + [None] * len(values.leaf_types(slot.type.element))
+    return [0 if slot.at_clients else None]
+
+
+def _cohort(stage: Stage) -> Function:
+    client, accumulate = _lowered(stage.client), _lowered(stage.accumulate)
+
+    def run(client_key: Any, accumulate_key: Any, positions: Any, *arguments: Any) -> list[Any]:
+        remaining = iter(arguments)
+        totals = [next(remaining) for _ in stage.initial]
+        known = {slot: [next(remaining) for _ in _axes(slot)] for slot in _cohort_inputs(stage)}
+        inputs = [array for slot in stage.client.inputs for array in known[slot]]
+        axes = [axis for slot in stage.client.inputs for axis in _axes(slot)]
+
+        def keys(key: Any) -> Any:
+            return jax.vmap(lambda position: key.at[1].set(position))(positions)
+
+        made = jax.vmap(client, [0, *axes])(keys(client_key), *inputs)
+        known |= {slot: [array] for slot, array in zip(stage.client.outputs, made, strict=True)}
+        items = [
+            known[s][0]
+            if s.at_clients
+            else jnp.broadcast_to(known[s][0], (len(positions), *known[s][0].shape))
+            for s in stage.items
+        ]
+        totals = _folded(accumulate, keys(accumulate_key), totals, items, positions >= 0)
+        return totals + [known[slot][0] for slot in stage.kept]
+
+    return run
+
+
+def _folded(
+    accumulate: Function, keys: Any, totals: list[Any], items: list[Any], real: Any
+) -> list[Any]:
+    """Adds the real clients in: a total that is a plain sum all at once, the others in turn."""
+    traced = jax.make_jaxpr(accumulate)(keys[0], *totals, *(item[0] for item in items)).jaxpr
+    before, item_of = (
+        traced.invars[1 : 1 + len(totals)],
+        dict(zip(traced.invars[1 + len(totals) :], items, strict=True)),
+    )
+    adds = {eqn.outvars[0]: eqn.invars for eqn in traced.eqns if eqn.primitive.name == "add"}
+
+    def step(carry: list[Any], client: Sequence[Any]) -> tuple[list[Any], None]:
+        key, is_real, *own = client
+        after = accumulate(key, *carry, *own)
+        return [jnp.where(is_real, new, old) for new, old in zip(after, carry, strict=True)], None
+
+    results = jax.lax.scan(step, totals, [keys, real, *items])[0]  # XLA drops what goes unused
+    for index, (old, new) in enumerate(zip(before, traced.outvars, strict=True)):
+        terms = adds.get(new) if isinstance(new, jax.core.Var) else None
+        if terms and terms[0] is old and isinstance(terms[1], jax.core.Var) and terms[1] in item_of:
+            item = item_of[terms[1]]
+            kept = jnp.where(real.reshape(-1, *[1] * (item.ndim - 1)), item, 0)
+            results[index] = totals[index] + kept.sum(0, item.dtype)
+    return results
