@@ -1,7 +1,7 @@
 # Every target sets up .venv first.
 BIN := .venv/bin
 
-.PHONY: demo test lint bench install requirements build-file
+.PHONY: demo test lint bench bench-gpu-prepare install requirements build-file
 
 demo: install
 	$(BIN)/tff-fedopt train --task=digits --algorithm=fedadam
@@ -18,6 +18,16 @@ install: .venv/installed
 
 .venv/installed: requirements.txt pyproject.toml tools/environment.sh
 	bash tools/environment.sh install
+	touch $@
+
+bench: install .peers/installed
+	$(BIN)/python benchmarks/run.py $(BENCH_FLAGS)
+
+bench-gpu-prepare: install
+	$(BIN)/python benchmarks/prepare_exported.py build/gpu_bench
+
+.peers/installed: tools/environment.sh
+	bash tools/environment.sh peers
 	touch $@
 
 requirements:

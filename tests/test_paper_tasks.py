@@ -9,13 +9,13 @@ import pytest
 import tensorflow as tf
 import tensorflow_federated as tff
 from helpers import load_task
-from scipy.special import log_softmax
 
 from tff_fedopt import InputError
 from tff_fedopt.assembly.experiment import model_fn_for
 from tff_fedopt.data import stackoverflow
 from tff_fedopt.data.official import OfficialFiles
-from tff_fedopt.models import language
+from tff_fedopt.models import tags as tag_models
+from tff_fedopt.models import tokens
 from tff_fedopt.tasks import synthetic
 
 baselines = tff.simulation.baselines
@@ -60,8 +60,8 @@ def test_parameter_counts_are_the_papers(sample_data, name, given, count):
 
 
 def test_stackoverflow_parameter_counts_are_the_papers():
-    assert language.next_word(10_004).count_params() == 4_050_748
-    assert language.tag_predictor(10_000, 500).build().count_params() == 5_000_500
+    assert tokens.next_word(10_004).count_params() == 4_050_748
+    assert tag_models.tag_predictor(10_000, 500).build().count_params() == 5_000_500
 
 
 def test_the_autoencoders_loss_is_summed_over_the_batch(sample_data):
@@ -76,12 +76,26 @@ def test_the_tag_loss_is_summed_over_the_batch(sample_data):
 
 
 @pytest.mark.parametrize("name", ["stackoverflow_word", "shakespeare_character"])
-def test_the_token_loss_is_the_mean_over_all_positions(sample_data, name):
-    logits, y, loss = forward(sample_task(name, sample_data))
-    assert (y == 0).any()
-    assert loss == pytest.approx(
-        -np.take_along_axis(log_softmax(logits, -1), y[..., None], -1).mean(), rel=1e-5
+def test_skipping_padding_gives_the_plain_models_loss_gradients_and_accuracy(sample_data, name):
+    task = sample_task(name, sample_data)
+    model, (x, y) = model_fn_for(task)(), task.train.examples(0)
+    plain = task.model.export(task.model.build())
+    plain.set_weights([weight.numpy() for weight in model.trainable_variables])
+    with tf.GradientTape(persistent=True) as tape:
+        loss, logits = model.forward_pass((x, y)).loss, plain(x)
+        expected = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits))
+    assert (y == 0).any() and float(loss) == pytest.approx(float(expected), rel=1e-5)
+    gradients = (
+        tape.gradient(loss, model.trainable_variables),
+        tape.gradient(expected, plain.weights),
     )
+    helpers.assert_close(*tf.nest.map_structure(tf.convert_to_tensor, gradients))
+
+    guesses = np.where(np.arange(y.shape[1]) % 2, np.argmax(logits, -1), y) * (y > 0)
+    model.reset_metrics()
+    model.forward_pass((x, guesses.astype(np.int32)))
+    hits = (guesses == np.argmax(logits, -1)) & (guesses > 0)
+    assert model.report_local_unfinalized_metrics()["accuracy"] == [hits.sum(), (guesses > 0).sum()]
 
 
 def test_the_resnet_has_two_groups_weight_decay_and_augmentation(sample_data):
@@ -207,12 +221,13 @@ def test_each_task_learns_and_saves_a_plain_keras_model(sample_data, tmp_path, n
     assert summary["data"].startswith("stand-in")
 
     task, saved = load_task(**flags), tf.keras.models.load_model(results / "model.keras")
-    total = 0.0
+    total, cross_entropy = 0.0, tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     for client in range(len(task.test)):
         x, y = task.test.examples(client)
         if name == "stackoverflow_tag":
             x = tf.einsum("bwv,bw->bv", tf.one_hot(x[0], 20), x[1])
-        total += len(y) * float(task.model.loss()(y, tf.constant(saved(x).numpy())))
+        loss = task.model.loss() if y.ndim == 1 or y.dtype.kind == "f" else cross_entropy
+        total += len(y) * float(loss(y, tf.constant(saved(x).numpy())))
     assert total / task.test.sizes.sum() == pytest.approx(summary["test"]["loss"], rel=1e-4)
 
 

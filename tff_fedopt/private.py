@@ -47,3 +47,13 @@ def tf2jax_op(node: tf.compat.v1.NodeDef) -> Callable[..., Any] | None:
     from tf2jax._src import ops
 
     return None if ops.get_unsupported_operations([node.op]) else ops.get_parser(node.op)(node)
+
+
+def use_onednn_max_pool(pool: tf.compat.v1.NodeDef, gradient: tf.compat.v1.NodeDef) -> None:
+    """Switches two nodes of a function to the internal ops, which share the places of maxima."""
+    for node in (pool, gradient):
+        node.op = f"_MklNative{node.op}"
+        node.attr["workspace_enabled"].b = True
+        node.attr["_kernel"].s = b"MklNameChangeOp"
+        node.attr.pop("_output_shapes", None)
+    gradient.input.insert(3, f"{pool.name}:workspace:0")

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # install: fills .venv from requirements.txt, without resolving.
 # pin:     regenerates requirements.txt from pyproject.toml.
+# peers:   makes the environments of the simulators that the benchmark compares with.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -46,6 +47,14 @@ pin() {
     --python-version 3.11 --python-platform x86_64-manylinux_2_31)"
   printf '%s\n' "# Made by \`make requirements\`. Install with --no-deps: TFF's own pins cannot be met." \
     "$pins" "$TFF" >requirements.txt
+}
+
+peers() {
+  [[ -x .peers/torch/bin/python ]] || "$uv" venv --seed --python 3.11 .peers/torch
+  .peers/torch/bin/pip install --quiet torch==2.13.0 pfl==0.6.0
+  [[ -x .peers/fedjax/bin/python ]] || "$uv" venv --python 3.12 .peers/fedjax
+  "$uv" pip install --quiet --python .peers/fedjax \
+    fedjax==0.0.17 jax==0.12.2 dm-haiku==0.0.17 optax==0.2.9
 }
 
 check_platform

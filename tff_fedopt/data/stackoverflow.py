@@ -119,6 +119,9 @@ def bags(vocabulary: Sequence[str], tag_vocabulary: Sequence[str]) -> Encode:
     def encode(records: tf.Tensor) -> Any:
         sentence, title, tag_text = _texts(records, "tokens", "title", "tags")
         numbers = number_words(tf.strings.split(sentence + " " + title)).to_tensor(-1)
+        widths = 64 * 4 ** tf.range(10)  # few, since a GPU compiles for each
+        spare = tf.reduce_min(widths[widths >= tf.shape(numbers)[1]]) - tf.shape(numbers)[1]
+        numbers = tf.pad(numbers, [[0, 0], [0, spare]], constant_values=-1)
         known = (numbers >= 0) & (numbers < len(vocabulary))
         # The paper divides by all words; TFF's baseline has drifted to the known ones.
         count = tf.reduce_sum(tf.cast(numbers >= 0, tf.float32), axis=1, keepdims=True)

@@ -60,6 +60,10 @@ class Replay(Walker):
             return [scope.randomness.draw(node, inputs)]
         if op == "RngReadAndSkip":  # a tf.random.Generator: counter and key
             return [tf.concat([tf.zeros([1], tf.int64), scope.randomness.next_seed()], 0)]
+        if op == "AddN":  # a nested function's unused results come back as gradients of zeros
+            terms = [term for term in inputs if as_tensor(term).op.type != "ZerosLike"]
+            if len(terms) == 1:
+                return terms
         if op in self._library:
             return self._call(scope, op, inputs)
         if op.endswith("PartitionedCall"):

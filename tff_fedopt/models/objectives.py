@@ -1,7 +1,6 @@
 """The loss and metrics for each common kind of prediction."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -9,7 +8,6 @@ import tensorflow as tf
 from tff_fedopt.tasks.task import Model
 
 Build = Callable[[], tf.keras.Model]
-PADDING = 0
 
 
 class Ratio(tf.keras.metrics.Metric):
@@ -28,16 +26,6 @@ class Ratio(tf.keras.metrics.Metric):
 
     def result(self) -> tf.Tensor:
         return tf.math.divide_no_nan(*self._sums)
-
-
-class TokenCount(tf.keras.metrics.Sum):
-    def __init__(self) -> None:
-        super().__init__("num_tokens", tf.int64)
-
-    def update_state(
-        self, y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: None = None
-    ) -> None:
-        super().update_state(tf.math.count_nonzero(y_true))
 
 
 class Loss(tf.keras.losses.Loss):
@@ -65,21 +53,3 @@ def regressor(build: Build, deviation: float) -> Model:
 
     metrics = [tf.keras.metrics.RootMeanSquaredError, tf.keras.metrics.MeanAbsoluteError]
     return Model(build, lambda: Loss(halved_square), metrics)
-
-
-def token_predictor(build: Build, accuracies: Mapping[str, Sequence[int]]) -> Model:
-    """Each accuracy skips padding and its own tokens. The loss, as in the paper, skips none."""
-
-    def hits(skipped: Sequence[int], labels: tf.Tensor, logits: tf.Tensor) -> tuple[Any, Any]:
-        counted = tf.reduce_all(tf.not_equal(labels[..., None], [PADDING, *skipped]), axis=-1)
-        return tf.equal(tf.argmax(logits, -1, labels.dtype), labels) & counted, counted
-
-    return Model(
-        build,
-        lambda: tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True),
-        [
-            functools.partial(Ratio, name, functools.partial(hits, skipped))
-            for name, skipped in accuracies.items()
-        ]
-        + [TokenCount],
-    )

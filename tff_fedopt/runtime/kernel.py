@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tff_fedopt import private
 from tff_fedopt.data.batches import Batches
-from tff_fedopt.runtime import feeding, sessions, values
+from tff_fedopt.runtime import feeding, rewrites, sessions, values
 from tff_fedopt.runtime.segments import Segment
 
 
@@ -40,7 +40,10 @@ class _Graph:
             return kind(segment.inputs[index].type)
 
         self._traced = segment.trace(fed_sequence)
-        self._config = sessions.config_for(self._traced.graph)
+        graph_def = self._traced.graph.as_graph_def(add_shapes=True)
+        self._config = sessions.config_for(graph_def)
+        with tf.Graph().as_default() as self._graph:
+            tf.graph_util.import_graph_def(rewrites.rewritten(graph_def), name="")
         self._made_sequences = {i: s for i, s in enumerate(segment.outputs) if s.is_sequence}
         self._idle: list[Callable[..., list[Any]]] = []
 
@@ -52,7 +55,7 @@ class _Graph:
         try:
             session = self._idle.pop()
         except IndexError:
-            fresh = tf.compat.v1.Session(graph=traced.graph, config=self._config)
+            fresh = tf.compat.v1.Session(graph=self._graph, config=self._config)
             session = private.session_callable(fresh, traced.feeds, traced.fetches)
         results = session(key, *flat)
         self._idle.append(session)

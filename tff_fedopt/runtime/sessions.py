@@ -8,7 +8,7 @@ _HEAVY_OPS = ("Conv2D", "Conv3D", "DepthwiseConv", "MaxPool", "AvgPool", "FusedB
 _HEAVY_MATRIX_SIZE = 1 << 17
 
 
-def config_for(graph: tf.Graph) -> tf.compat.v1.ConfigProto:
+def config_for(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.ConfigProto:
     """Runs on the calling thread alone, so that no sum depends on the number of threads.
 
     The single-threaded executor costs least per op, but only the default one, which lowers loops
@@ -17,7 +17,7 @@ def config_for(graph: tf.Graph) -> tf.compat.v1.ConfigProto:
     config = tf.compat.v1.ConfigProto(
         intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1, device_count={"GPU": 0}
     )
-    functions = graph.as_graph_def(add_shapes=True).library.function
+    functions = graph_def.library.function
     if not any(_is_heavy(node) for function in functions for node in function.node_def):
         config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
         rewrites = config.graph_options.rewrite_options

@@ -15,12 +15,12 @@ _PRESETS = paper.presets(
 
 def _load(settings: Settings) -> Task:
     from tff_fedopt.data import shakespeare
-    from tff_fedopt.models import language, objectives
+    from tff_fedopt.models import tokens
 
     files, length = paper.official_files(settings), settings.shakespeare_character_sequence_length
     train, test = (shakespeare.load(files, split, length) for split in ("train", "test"))
-    model = objectives.token_predictor(
-        lambda: language.next_character(shakespeare.VOCABULARY), {"accuracy": []}
+    model = tokens.token_predictor(
+        lambda: tokens.next_character(shakespeare.VOCABULARY), {"accuracy": []}
     )
     note = paper.data_note("federated Shakespeare", train, 715)
     return Task(

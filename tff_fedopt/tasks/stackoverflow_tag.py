@@ -15,7 +15,7 @@ _PRESETS = paper.presets(
 
 def _load(settings: Settings) -> Task:
     from tff_fedopt.data import stackoverflow
-    from tff_fedopt.models.language import tag_predictor
+    from tff_fedopt.models.tags import tag_predictor
 
     files = paper.official_files(settings)
     words = stackoverflow.words(files, settings.stackoverflow_tag_word_vocab_size)

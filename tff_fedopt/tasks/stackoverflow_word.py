@@ -16,7 +16,7 @@ _PRESETS = paper.presets(
 
 def _load(settings: Settings) -> Task:
     from tff_fedopt.data import stackoverflow
-    from tff_fedopt.models import language, objectives
+    from tff_fedopt.models import tokens
 
     files, options = paper.official_files(settings), settings.group("stackoverflow_word_")
     words, buckets = (
@@ -31,7 +31,7 @@ def _load(settings: Settings) -> Task:
         "accuracy_without_out_of_vocab": unknown,
         "accuracy_without_out_of_vocab_or_end_of_sentence": [*unknown, end],
     }
-    model = objectives.token_predictor(lambda: language.next_word(end + 1), accuracies)
+    model = tokens.token_predictor(lambda: tokens.next_word(end + 1), accuracies)
     return Task(
         train, validation, test, model, paper.stackoverflow_note(train), inputs={"words": words}
     )

@@ -1,36 +1,12 @@
-"""Reddi et al.'s models for text."""
+"""Reddi et al.'s model that predicts tags."""
+
+from collections.abc import Callable
 
 import tensorflow as tf
 from keras import layers
 
 from tff_fedopt.models.objectives import Loss, Ratio
 from tff_fedopt.tasks.task import Model
-
-
-def next_word(vocabulary: int) -> tf.keras.Model:
-    return tf.keras.Sequential(
-        [
-            layers.Input((None,), dtype=tf.int32),
-            layers.Embedding(vocabulary, 96, mask_zero=True),
-            layers.LSTM(670, return_sequences=True),
-            layers.Dense(96),
-            layers.Dense(vocabulary),
-        ]
-    )
-
-
-def next_character(vocabulary: int) -> tf.keras.Model:
-    return tf.keras.Sequential(
-        [
-            layers.Input((None,), dtype=tf.int32),
-            layers.Embedding(vocabulary, 8, mask_zero=True),
-            *(
-                layers.LSTM(256, kernel_initializer="he_normal", return_sequences=True)
-                for _ in "12"
-            ),
-            layers.Dense(vocabulary),
-        ]
-    )
 
 
 class BagOfWords(layers.Layer):
@@ -43,7 +19,26 @@ class BagOfWords(layers.Layer):
 
     def call(self, bag: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         words, amounts = bag
-        return tf.einsum("bwu,bw->bu", tf.gather(self.kernel, words), amounts) + self.bias
+        places = tf.where(tf.not_equal(amounts, 0))
+        examples, shares = places[:, 0], tf.gather_nd(amounts, places)[:, None]
+
+        @tf.custom_gradient  # TensorFlow's takes three more passes, to allow for negative segments
+        def add_up(rows: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+            sums = tf.math.unsorted_segment_sum(rows * shares, examples, tf.shape(words)[0])
+            return sums, lambda upstream: tf.gather(upstream, examples) * shares
+
+        return add_up(tf.gather(self.kernel, tf.gather_nd(words, places))) + self.bias
+
+
+def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    """Of each example: the mean over tags. `tf.nn`'s version takes 20 passes for its gradient."""
+
+    @tf.custom_gradient
+    def by_tag(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        losses = tf.nn.relu(logits) - logits * labels + tf.math.log1p(tf.exp(-tf.abs(logits)))
+        return losses, lambda upstream: upstream * (tf.sigmoid(logits) - labels)
+
+    return tf.reduce_mean(by_tag(logits), axis=-1)
 
 
 def tag_predictor(words: int, tags: int) -> Model:
@@ -57,9 +52,6 @@ def tag_predictor(words: int, tags: int) -> Model:
         dense = tf.keras.Sequential([layers.Input((words,)), layers.Dense(tags)])
         dense.layers[0].kernel, dense.layers[0].bias = trained.weights
         return dense
-
-    def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(labels, logits), axis=-1)
 
     def precision(labels: tf.Tensor, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         return (logits > 0) & (labels > 0), logits > 0

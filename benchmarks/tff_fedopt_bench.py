@@ -1,0 +1,79 @@
+"""FedAdam through tff_fedopt's Python interface. Usage: tff_fedopt_bench.py WORKLOAD ROUNDS
+
+PEER_XLA=1 takes the xla backend. The models are the package's own, as its tasks use them.
+"""
+
+import numpy as np
+import workloads as W
+
+import tff_fedopt  # first, so that TensorFlow starts with oneDNN on
+
+# isort: split
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from tff_fedopt.models import emnist, objectives, tags, tokens
+
+
+def model_and_loss(name):
+    cross_entropy = tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    if name == "emnist_cnn":
+        return emnist.cnn_dropout(62), cross_entropy
+    if name == "emnist_logistic":
+        return tf.keras.Sequential(
+            [tf.keras.Input((784,)), tf.keras.layers.Dense(62)]
+        ), cross_entropy
+    if name == "emnist_autoencoder":
+        return emnist.autoencoder().build(), tf.keras.losses.MeanSquaredError()
+    if name == "so_word":
+        return tokens.Packed(tokens.next_word(W.VOCAB)), objectives.Loss(tokens.mean_over_tokens)
+    model = tags.tag_predictor(W.WORDS, W.TAGS).build()
+    return model, objectives.Loss(tags.cross_entropy)
+
+
+def batches_of(w, client):
+    arrays = [a.astype(np.int32) if a.dtype == np.int64 else a for a in w.client(client, True)]
+    x = tuple(arrays[:2]) if w.name == "so_tag" else arrays[0]
+    return tff_fedopt.Batches.of((x, arrays[-1]), w.batch_size)
+
+
+def build(w, input_spec):
+    """The process, and its state at the workload's initial weights."""
+
+    def model_fn():
+        return tff.learning.models.from_keras_model(*model_and_loss(w.name), input_spec)
+
+    process = tff_fedopt.build_fed_adam(
+        model_fn,
+        client_learning_rate=w.client_lr,
+        server_learning_rate=w.server_lr,
+        beta_1=W.ADAM_B1,
+        beta_2=W.ADAM_B2,
+        epsilon=W.ADAM_EPS,
+    )
+    initial = tff.learning.models.ModelWeights(
+        [a for layer in w.initial_weights() for a in layer], []
+    )
+    return model_fn, process, process.set_model_weights(process.initialize(), initial)
+
+
+def main():
+    w, rounds = W.parse_args()
+    backend, schedule = "xla" if W.option("XLA", 0) else "threads", w.schedule(rounds)
+    tff_fedopt.set_execution_context(backend)
+    data = {client: batches_of(w, client) for client in set().union(*schedule)}
+    model_fn, process, state = build(w, next(iter(data.values())).element_spec)
+    clock = W.Clock()
+    clock.tick()
+    for cohort in schedule:
+        state, _ = process.next(state, [data[client] for client in cohort])
+        clock.tick()
+    peak = W.peak_rss_mb()
+    evaluation = tff_fedopt.build_fed_eval(model_fn)(
+        process.get_model_weights(state), [data[client] for client in schedule[-1]]
+    )
+    W.report(f"tff_fedopt/{backend}", w, clock, float(evaluation.metrics["loss"]), peak)
+
+
+if __name__ == "__main__":
+    main()

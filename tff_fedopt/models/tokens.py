@@ -1,0 +1,142 @@
+"""Reddi et al.'s models that predict the next token, trained without arithmetic on padding."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from keras import layers
+
+from tff_fedopt.models import lstm
+from tff_fedopt.models.objectives import Loss, Ratio
+from tff_fedopt.tasks.task import Model
+
+PADDING = 0
+
+
+def next_word(vocabulary: int) -> tf.keras.Model:
+    return tf.keras.Sequential(
+        [
+            layers.Input((None,), dtype=tf.int32),
+            layers.Embedding(vocabulary, 96, mask_zero=True),
+            layers.LSTM(670, return_sequences=True),
+            layers.Dense(96),
+            layers.Dense(vocabulary),
+        ]
+    )
+
+
+def next_character(vocabulary: int) -> tf.keras.Model:
+    return tf.keras.Sequential(
+        [
+            layers.Input((None,), dtype=tf.int32),
+            layers.Embedding(vocabulary, 8, mask_zero=True),
+            *(
+                layers.LSTM(256, kernel_initializer="he_normal", return_sequences=True)
+                for _ in range(2)
+            ),
+            layers.Dense(vocabulary),
+        ]
+    )
+
+
+class Predictions(NamedTuple):
+    lengths: tf.Tensor
+    """Of each row. It is first because TFF takes the batch size from the first."""
+    places: tf.Tensor
+    """(row, step) of each input token that is not padding."""
+    logits: tf.Tensor
+
+
+class Packed(tf.keras.Model):
+    """Runs `plain`, an embedding followed by LSTMs and dense layers, on real tokens alone."""
+
+    def __init__(self, plain: tf.keras.Model):
+        super().__init__()
+        self.plain, self.built = plain, True
+
+    def call(self, tokens: tf.Tensor) -> Predictions:
+        real = tf.not_equal(tokens, PADDING)
+        places = tf.cast(tf.where(real), tf.int32)
+        value = tf.gather(self.plain.layers[0].embeddings, tf.gather_nd(tokens, places))
+        for layer in self.plain.layers[1:]:
+            if isinstance(layer, layers.LSTM):
+                value = lstm.run(layer, value, places[:, ::-1], tf.shape(tokens)[::-1])
+            else:
+                value = layer(value)
+        return Predictions(tf.math.count_nonzero(real, 1, dtype=tf.int32), places, value)
+
+
+def _entries(labels: tf.Tensor) -> tf.Tensor:
+    return tf.stack([tf.range(tf.size(labels)), tf.cast(labels, tf.int32)], axis=1)
+
+
+def _cross_entropy(logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """The weighted sum. TensorFlow's own op is not vectorised, which tells with 10,000 classes."""
+
+    @tf.custom_gradient
+    def weighted_sum(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        largest = tf.reduce_max(logits, axis=1)
+        odds = tf.exp(logits - largest[:, None])
+        total, entries = tf.reduce_sum(odds, axis=1), _entries(labels)
+
+        def gradient(upstream: tf.Tensor) -> tf.Tensor:
+            scaled = upstream * weights
+            return tf.tensor_scatter_nd_sub(odds * (scaled / total)[:, None], entries, scaled)
+
+        losses = tf.math.log(total) + largest - tf.gather_nd(logits, entries)
+        return tf.reduce_sum(weights * losses), gradient
+
+    return weighted_sum(logits)
+
+
+def mean_over_positions(labels: tf.Tensor, predicted: Predictions) -> tf.Tensor:
+    """The paper's loss, which counts padding too.
+
+    Keras repeats a row's last output at its padded steps, and their label is padding, as the last
+    one's is. So the last real token stands for them all.
+    """
+    rows, steps = tf.unstack(predicted.places, axis=1)
+    lengths = tf.gather(predicted.lengths, rows)
+    repeats = tf.where(tf.equal(steps + 1, lengths), tf.shape(labels)[1] - steps, 1)
+    weights = tf.cast(repeats, tf.float32) / tf.cast(tf.size(labels), tf.float32)
+    return _cross_entropy(predicted.logits, tf.gather_nd(labels, predicted.places), weights)
+
+
+def mean_over_tokens(labels: tf.Tensor, predicted: Predictions) -> tf.Tensor:
+    labels = tf.gather_nd(labels, predicted.places)
+    real = tf.cast(tf.not_equal(labels, PADDING), tf.float32)
+    return _cross_entropy(predicted.logits, labels, real / tf.reduce_sum(real))
+
+
+class TokenCount(tf.keras.metrics.Sum):
+    def __init__(self) -> None:
+        super().__init__("num_tokens", tf.int64)
+
+    def update_state(self, y_true: tf.Tensor, y_pred: Any, sample_weight: None = None) -> None:
+        super().update_state(tf.math.count_nonzero(y_true))
+
+
+def _hits(skipped: Sequence[int], labels: tf.Tensor, predicted: Predictions) -> tuple[Any, Any]:
+    labels = tf.gather_nd(labels, predicted.places)
+    counted = tf.reduce_all(tf.not_equal(labels[:, None], [PADDING, *skipped]), axis=1)
+    best = tf.gather_nd(predicted.logits, _entries(labels)) >= tf.reduce_max(
+        predicted.logits, axis=1
+    )
+    return best & counted, counted
+
+
+def token_predictor(
+    plain: Callable[[], tf.keras.Model], accuracies: Mapping[str, Sequence[int]]
+) -> Model:
+    """Each accuracy skips padding and its own tokens."""
+    metrics = [
+        functools.partial(Ratio, name, functools.partial(_hits, skipped))
+        for name, skipped in accuracies.items()
+    ]
+    return Model(
+        lambda: Packed(plain()),
+        lambda: Loss(mean_over_positions),
+        [*metrics, TokenCount],
+        export=lambda trained: trained.plain,
+    )
