@@ -3,12 +3,13 @@
 PEER_XLA=1 takes the xla backend. The models are the package's own, as its tasks use them.
 """
 
-import numpy as np
 import workloads as W
+from clients import clients_of
 
-import tff_fedopt  # first, so that TensorFlow starts with oneDNN on
+import tff_fedopt  # before TensorFlow, which then starts with oneDNN on
 
 # isort: split
+import jax
 import tensorflow as tf
 import tensorflow_federated as tff
 
@@ -29,12 +30,6 @@ def model_and_loss(name):
         return tokens.Packed(tokens.next_word(W.VOCAB)), objectives.Loss(tokens.mean_over_tokens)
     model = tags.tag_predictor(W.WORDS, W.TAGS).build()
     return model, objectives.Loss(tags.cross_entropy)
-
-
-def batches_of(w, client):
-    arrays = [a.astype(np.int32) if a.dtype == np.int64 else a for a in w.client(client, True)]
-    x = tuple(arrays[:2]) if w.name == "so_tag" else arrays[0]
-    return tff_fedopt.Batches.of((x, arrays[-1]), w.batch_size)
 
 
 def build(w, input_spec):
@@ -61,9 +56,9 @@ def main():
     w, rounds = W.parse_args()
     backend, schedule = "xla" if W.option("XLA", 0) else "threads", w.schedule(rounds)
     tff_fedopt.set_execution_context(backend)
-    data = {client: batches_of(w, client) for client in set().union(*schedule)}
-    model_fn, process, state = build(w, next(iter(data.values())).element_spec)
-    clock = W.Clock()
+    data = clients_of(w)
+    model_fn, process, state = build(w, data[0].element_spec)
+    clock = W.Clock(lambda: jax.block_until_ready(state) if backend == "xla" else None)
     clock.tick()
     for cohort in schedule:
         state, _ = process.next(state, [data[client] for client in cohort])

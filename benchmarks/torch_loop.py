@@ -13,7 +13,7 @@ def main():
     params, adam = M.trainable(model), M.server_adam(w, model)
     server = [p.detach().clone() for p in params]
     pseudo_grad = [torch.zeros_like(p) for p in params]
-    for p, g in zip(params, pseudo_grad):
+    for p, g in zip(params, pseudo_grad, strict=True):
         p.grad = g
     schedule, clock = w.schedule(rounds), W.Clock(M.wait)
 

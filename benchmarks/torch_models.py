@@ -88,7 +88,9 @@ class Word(nn.Module):
         self.table = _param(w[0][0])
         self.lstm = nn.LSTM(W.EMBED, W.HIDDEN)
         with torch.no_grad():
-            for p, a in zip(self.lstm.parameters(), (w[1][0].T, w[1][1].T, w[1][2], 0 * w[1][2])):
+            for p, a in zip(
+                self.lstm.parameters(), (w[1][0].T, w[1][1].T, w[1][2], 0 * w[1][2]), strict=True
+            ):
                 p.copy_(torch.tensor(a))
         self.lstm.bias_hh_l0.requires_grad_(False)  # one bias, as in Keras
         self.project, self.out = _linear(*w[2]), _linear(*w[3])

@@ -4,6 +4,7 @@ RandomState is used because its streams are frozen across NumPy versions.
 Weights use the Keras layout: dense [in, out], conv HWIO, LSTM gates i, f, g, o.
 """
 
+import itertools
 import json
 import os
 import resource
@@ -97,7 +98,7 @@ class Workload:
         if self.name == "emnist_logistic":
             return [layer(784, 62)]
         if self.name == "emnist_autoencoder":
-            return [layer(a, b) for a, b in zip(AE_DIMS, AE_DIMS[1:])]
+            return [layer(a, b) for a, b in itertools.pairwise(AE_DIMS)]
         if self.name == "so_word":
             lstm = (glorot(EMBED, 4 * HIDDEN), *layer(HIDDEN, 4 * HIDDEN))
             return [(glorot(VOCAB, EMBED),), lstm, layer(HIDDEN, EMBED), layer(EMBED, VOCAB)]

@@ -16,6 +16,11 @@ def _environment(tmp_path_factory):
     """Keeps every test off the user's own data and cache."""
     home = tmp_path_factory.mktemp("home")
     os.environ.update(XDG_CACHE_HOME=str(home / "cache"), TFDS_DATA_DIR=str(home / "tfds"))
+
+
+@pytest.fixture(autouse=True)
+def _threads_backend():
+    """A test that trains by flags leaves their backend installed."""
     tff_fedopt.set_execution_context("threads")
 
 

@@ -55,7 +55,7 @@ def test_runs_that_share_a_cache_download_and_decode_once(served):
     for train, _ in loaded:
         assert (train.ids, train.sizes.tolist()) == (["a", "b", "empty"], [2, 3, 0])
         assert train.examples(1)[0][:, 0, 0, 0].tolist() == [0, 1 / 8, 2 / 8]
-        assert isinstance(train.arrays[0].base, np.memmap)
+        assert isinstance(train.examples(1)[0].base.base, np.memmap)
 
 
 def test_a_broken_download_leaves_nothing_and_says_what_to_do(served):
@@ -73,7 +73,7 @@ def test_a_broken_download_leaves_nothing_and_says_what_to_do(served):
 def test_a_damaged_cache_is_rebuilt_and_a_damaged_archive_is_named(served):
     official, _ = served
     before = emnist.load(official, False)[0].fingerprint
-    for column in official.cache_dir.glob("*/0.bin"):
+    for column in official.cache_dir.glob("*/0.0.bin"):
         column.write_bytes(b"")
     assert emnist.load(official, False)[0].fingerprint == before
     archive = official.data_dir / f"{NAME}.lzma"
@@ -87,7 +87,7 @@ def test_the_cache_follows_its_source(served):
     official.data_dir.mkdir()
     for label in (3, 4):
         write_emnist(official.data_dir / NAME, label)
-        assert set(emnist.load(official, False)[0].arrays[1]) == {label}
+        assert set(emnist.load(official, False)[0].examples(0)[1]) == {label}
     write_emnist(official.data_dir / NAME, 62)
     with pytest.raises(InputError, match="label 62, outside 0 to 61"):
         emnist.load(official, False)

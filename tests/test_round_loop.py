@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tff_fedopt import Batches, InputError, LocalWork
-from tff_fedopt.training import cohorts, tables
+from tff_fedopt import Batches, InputError, LocalWork, Sampling
+from tff_fedopt.training import tables
 from tff_fedopt.training.client_store import ClientStore
-from tff_fedopt.training.rounds import Federation
+from tff_fedopt.training.federation import Federation
 
 
 def test_cohorts_follow_the_reference_trainers_generator():
@@ -16,7 +16,9 @@ def test_cohorts_follow_the_reference_trainers_generator():
     for round_number in range(1, 5):
         state = state * 16807 % (2**31 - 1)
         expected = np.random.RandomState(state).choice(list("abcdefghij"), 4, replace=False)
-        assert ["abcdefghij"[i] for i in cohorts.sample(10, 4, 7, round_number)] == list(expected)
+        assert ["abcdefghij"[i] for i in Sampling().cohort(10, 4, 7, round_number, None)] == list(
+            expected
+        )
 
 
 def test_stragglers_do_fewer_epochs_or_are_dropped():
@@ -34,7 +36,7 @@ def test_stragglers_do_fewer_epochs_or_are_dropped():
 
 def test_impossible_cohorts_are_refused():
     with pytest.raises(InputError, match="only 3 training clients"):
-        Federation(range(3), print, 4, 0, LocalWork())
+        Federation(range(3), None, None, 4, 0, 0, Sampling(), LocalWork())
     with pytest.raises(InputError, match="at least two"):
         LocalWork(straggler_fraction=0.5)
 

@@ -23,16 +23,21 @@ _NAMES_BY_MODULE = {
         "build_fed_opt",
         "build_fed_prox",
         "build_fed_yogi",
+        "build_joint_correction",
+        "build_local_correction",
+        "build_mime",
+        "build_mime_lite",
         "build_scaffold",
     ],
     "data.batches": ["Batches"],
     "evaluation": ["build_fed_eval"],
     "runtime.backends": ["set_execution_context"],
     "simulation": ["simulate"],
-    "training.cohorts": ["LocalWork"],
+    "training.local_work": ["LocalWork"],
+    "training.sampling": ["Sampling"],
 }
 _MODULE_BY_NAME = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
-_SUBMODULES = ["aggregators", "client_work", "optimizers", "schedules"]
+_SUBMODULES = ["aggregators", "client_work", "optimizers", "privacy", "schedules"]
 __all__ = ["DivergedError", "InputError"]
 __all__ += [*_MODULE_BY_NAME, *_SUBMODULES]
 

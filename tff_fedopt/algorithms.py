@@ -13,9 +13,11 @@ from typing import Any
 import tensorflow_federated as tff
 
 from tff_fedopt import optimizers, refusals
-from tff_fedopt.aggregators import FedNovaFactory
+from tff_fedopt.aggregators import FedNovaFactory, JointCorrectionFactory, LocalCorrectionFactory
+from tff_fedopt.aggregators.normalised import NormalisingFactory
 from tff_fedopt.aggregators.weighted import Factory, is_weighted
-from tff_fedopt.client_work import Correction, Proximal, Scaffold
+from tff_fedopt.client_work import Correction, Mime, MimeLite, Proximal, Scaffold
+from tff_fedopt.client_work.diagnostics import Diagnostics
 from tff_fedopt.client_work.process import ClientWork
 from tff_fedopt.client_work.solver import LocalSolver
 from tff_fedopt.client_work.weighting import ClientWeighting, weighting_of
@@ -25,6 +27,8 @@ from tff_fedopt.model_view import ModelFn, ModelView
 from tff_fedopt.optimizers import Form, Optimizer
 from tff_fedopt.processes import FedOptProcess, process_of
 from tff_fedopt.schedules import Schedule
+
+_MIME_ADAM = optimizers.adam(1.0, epsilon=1e-3)
 
 
 def build_fed_opt(
@@ -41,6 +45,7 @@ def build_fed_opt(
     server_learning_rate: float | None = None,
     server_optimizer: Optimizer | None = None,
     server_schedule: Schedule | None = None,
+    diagnostics: bool = False,
     seed: int = 0,
 ) -> FedOptProcess:
     """FedOpt (Reddi et al., 2021): `g` is a pseudo-gradient for any server optimizer.
@@ -59,6 +64,7 @@ def build_fed_opt(
       server_learning_rate: of the server's SGD; by default 1.
       server_optimizer: in place of that, any `tff.learning.optimizers.Optimizer`.
       server_schedule: a factor on the server rate.
+      diagnostics: adds drift, gradient dissimilarity and step sizes to the metrics.
       seed: decides the initial weights and dropout.
 
     Returns:
@@ -73,16 +79,20 @@ def build_fed_opt(
         server_optimizer = optimizers.Scheduled(server_optimizer, server_schedule)
     if proximal_strength is not None:
         corrections = [Proximal(proximal_strength), *corrections]
+    corrections = sorted([*corrections, *[Diagnostics()] * diagnostics], key=lambda c: c.rescales)
 
-    aggregator = model_aggregator or tff.aggregators.MeanFactory()
-    normalised = isinstance(aggregator, FedNovaFactory)
-    takes_weights = is_weighted(aggregator.inner if normalised else aggregator)
-    weighting = weighting_of(client_weighting or ("examples" if takes_weights else "uniform"))
+    aggregator = mean = model_aggregator or tff.aggregators.MeanFactory()
+    normaliser = None
+    if isinstance(aggregator, NormalisingFactory):
+        mean, normaliser = aggregator.inner, "coordinate" if aggregator.per_coordinate else "scalar"
+    weighting = weighting_of(client_weighting or ("examples" if is_weighted(mean) else "uniform"))
     solver = LocalSolver(
-        ModelView(model_fn, seed), client_optimizer, corrections, weighting, normalised
+        ModelView(model_fn, seed), client_optimizer, corrections, weighting, normaliser
     )
-    refusals.check_solver(solver, takes_weights)
-    parts = Round(ClientWork(solver, client_schedule, seed), aggregator, server_optimizer)
+    refusals.check_solver(solver, mean)
+    parts = Round(
+        ClientWork(solver, client_schedule, seed), aggregator, server_optimizer, diagnostics
+    )
     refusals.check_privacy(parts)
     return process_of(parts)
 
@@ -173,19 +183,57 @@ def build_fed_prox(model_fn: ModelFn, *, proximal_strength: float, **options: An
     return build_fed_opt(model_fn, proximal_strength=proximal_strength, **options)
 
 
-def build_scaffold(
-    model_fn: ModelFn, *, option: int = 2, corrections: Sequence[Correction] = (), **options: Any
-) -> FedOptProcess:
+def build_scaffold(model_fn: ModelFn, *, option: int = 2, **options: Any) -> FedOptProcess:
     """SCAFFOLD (Karimireddy et al., 2020): clients step along `gradient - c_i + c`.
 
     `next` takes and returns the clients' states. `tff_fedopt.simulate` looks after them.
     """
-    return build_fed_opt(model_fn, corrections=[*corrections, Scaffold(option)], **options)
+    return _corrected(Scaffold(option), model_fn, **options)
 
 
-def build_fed_nova(
-    model_fn: ModelFn, *, model_aggregator: Factory | None = None, **options: Any
+def build_mime(
+    model_fn: ModelFn, *, base_optimizer: Optimizer = _MIME_ADAM, **options: Any
 ) -> FedOptProcess:
+    """Mime (Karimireddy et al., 2021): MimeLite with each gradient's variance reduced."""
+    return _corrected(Mime(base_optimizer), model_fn, **options)
+
+
+def build_mime_lite(
+    model_fn: ModelFn, *, base_optimizer: Optimizer = _MIME_ADAM, **options: Any
+) -> FedOptProcess:
+    """MimeLite: clients step with frozen moments, which the server takes from true gradients."""
+    return _corrected(MimeLite(base_optimizer), model_fn, **options)
+
+
+def build_fed_nova(model_fn: ModelFn, **options: Any) -> FedOptProcess:
     """FedNova (Wang et al., 2020): each `x - y_i` is divided by its local work before the mean."""
-    factory = FedNovaFactory(model_aggregator or tff.aggregators.MeanFactory())
-    return build_fed_opt(model_fn, model_aggregator=factory, **options)
+    return _normalised(FedNovaFactory, model_fn, **options)
+
+
+def build_local_correction(model_fn: ModelFn, **options: Any) -> FedOptProcess:
+    """Wang et al., 2021: each `x - y_i` is divided by its adaptive `client_optimizer`'s gains."""
+    return _normalised(LocalCorrectionFactory, model_fn, **options)
+
+
+def build_joint_correction(model_fn: ModelFn, **options: Any) -> FedOptProcess:
+    """Local correction, after which the server restores the gains' harmonic mean."""
+    return _normalised(JointCorrectionFactory, model_fn, **options)
+
+
+def _corrected(
+    correction: Correction,
+    model_fn: ModelFn,
+    corrections: Sequence[Correction] = (),
+    **options: Any,
+) -> FedOptProcess:
+    return build_fed_opt(model_fn, corrections=[*corrections, correction], **options)
+
+
+def _normalised(
+    factory: type[NormalisingFactory],
+    model_fn: ModelFn,
+    model_aggregator: Factory | None = None,
+    **options: Any,
+) -> FedOptProcess:
+    aggregator = factory(model_aggregator or tff.aggregators.MeanFactory())
+    return build_fed_opt(model_fn, model_aggregator=aggregator, **options)

@@ -69,3 +69,8 @@ def file_name(**settings: Any) -> None:
 def percentage(**settings: Any) -> None:
     for name, value in settings.items():
         _require(_is_finite(value) and 0 <= value <= 100, name, "between 0 and 100", value)
+
+
+def probability(**settings: Any) -> None:
+    for name, value in settings.items():
+        _require(_is_finite(value) and 0 < value < 1, name, "above 0 and below 1", value)

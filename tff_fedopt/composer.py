@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_fedopt import tensors
-from tff_fedopt.aggregators.weighted import Factory, create_weighted
+from tff_fedopt import tensors, traffic
+from tff_fedopt.aggregators.weighted import Factory, create_weighted, is_private
 from tff_fedopt.client_work.process import ClientState, ClientWork
 from tff_fedopt.model_view import ModelWeights
 from tff_fedopt.optimizers import Optimizer
@@ -31,14 +31,24 @@ class Round:
     BatchNorm's statistics, nor undo a round.
     """
 
-    def __init__(self, client_work: ClientWork, aggregator: Factory, server_optimizer: Optimizer):
-        self.client_work, self.view = client_work, client_work.solver.view
-        sent = client_work.next.type_signature.result.result.member.contribution
-        self.sent_type = sent
-        normalised = client_work.solver.sends_normaliser
+    def __init__(
+        self,
+        client_work: ClientWork,
+        aggregator: Factory,
+        server_optimizer: Optimizer,
+        diagnostics: bool,
+    ):
+        self.client_work, self.view, self._diagnostics = (
+            client_work,
+            client_work.solver.view,
+            diagnostics,
+        )
+        sent, normalised = client_work.sent_type, client_work.solver.normaliser
         weight_type = tff.to_type((sent.weight, sent.normaliser)) if normalised else sent.weight
         self.distributor = templates.build_broadcast_process(self.view.weights_type)
         self.aggregator = create_weighted(aggregator, sent.update, weight_type)
+        self.is_private = is_private(self.aggregator)
+        self._bytes_up = traffic.bytes_up(client_work, self.aggregator)
         self.finalizer = templates.build_apply_optimizer_finalizer(
             server_optimizer, self.view.weights_type, _never_reject
         )
@@ -59,7 +69,7 @@ class Round:
             state.client_work, distributed.result, data, client_states, assignments
         )
         sent = worked.result.contribution
-        normalised = self.client_work.solver.sends_normaliser
+        normalised = self.client_work.solver.normaliser
         weight = tff.federated_zip((sent.weight, sent.normaliser)) if normalised else sent.weight
         aggregated = self.aggregator.next(state.aggregator, sent.update, weight)
         finalized = self.finalizer.next(state.finalizer, weights, aggregated.result)
@@ -70,7 +80,8 @@ class Round:
         proposed = tff.federated_zip(State(finalized.result, *(s.state for s in stages.values())))
         statistics = tff.federated_sum(tff.federated_zip((sent.statistics, sent.weight)))
         state, accepted, summary = tff.federated_map(
-            local(self._settle), (state, proposed, statistics, worked.measurements.clients)
+            local(self._settle),
+            (state, proposed, statistics, worked.measurements.clients, aggregated.result),
         )
         metrics = OrderedDict((name, stage.measurements) for name, stage in stages.items())
         settled = tff.federated_broadcast(accepted), client_states, worked.result.client_states
@@ -81,7 +92,9 @@ class Round:
             tff.federated_map(local(self._client_metrics), (sent.report, worked.result.status)),
         )
 
-    def _settle(self, old: Any, new: Any, statistics: Any, clients: Any) -> tuple[Any, ...]:
+    def _settle(
+        self, old: Any, new: Any, statistics: Any, clients: Any, update: Any
+    ) -> tuple[Any, ...]:
         trainable, non_trainable = new.global_model_weights
         non_trainable = list(non_trainable)
         for index, change in zip(self.view.statistics, tensors.divide(*statistics), strict=True):
@@ -90,17 +103,21 @@ class Round:
                 change if dtype.is_floating else tf.round(change), dtype
             )
         new = new._replace(global_model_weights=ModelWeights(trainable, non_trainable))
-        accepted = (clients["valid"] > 0) & tensors.all_finite(new)
+        # A private round adds its noise whoever came: skipping it would show that nobody did.
+        accepted = ((clients["valid"] > 0) | self.is_private) & tensors.all_finite(new)
 
         size = tf.cast(tf.add_n(list(clients.values())), tf.int64)
-        work_type, sent = self.state_type.member.client_work, self.sent_type
-        down = [self.view.weights_type, work_type.corrections]
-        up = [sent.update, sent.statistics, sent.messages]
         summary = OrderedDict(
             rolled_back=tf.cast(~accepted, tf.int32),
-            bytes_down=size * sum(map(tensors.size_in_bytes, down)),
-            bytes_up=size * sum(map(tensors.size_in_bytes, up)),
+            bytes_down=size * traffic.bytes_down(self.client_work),
+            bytes_up=size * self._bytes_up,
         )
+        if self._diagnostics:
+            step = tensors.each(tf.subtract, old.global_model_weights.trainable, trainable)
+            summary["update_norm"] = tf.sqrt(tensors.squared_norm(update))
+            summary["server_step_size"] = tensors.divide(
+                tf.sqrt(tensors.squared_norm(step)), summary["update_norm"]
+            )
         return tensors.select(accepted, new, old), accepted, summary
 
     def _client_metrics(self, report: Any, status: Any) -> Any:

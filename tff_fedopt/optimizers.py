@@ -43,7 +43,7 @@ class _Elementwise(Optimizer):
                 return weight, *slots
             if self.slots:
                 gradient = tf.convert_to_tensor(gradient)
-            scalars = {name: tf.cast(state[name], weight.dtype) for name in ("step", *self.hparams)}
+            scalars = self._scalars(state, weight.dtype)
             return self.rule(
                 weight, gradient, **scalars, **dict(zip(self.slots, slots, strict=True))
             )
@@ -57,11 +57,26 @@ class _Elementwise(Optimizer):
         state.update(zip(self.slots, new_slots, strict=True))
         return state, new_weights
 
+    def _scalars(self, state: State, dtype: tf.DType) -> dict[str, tf.Tensor]:
+        return {name: tf.cast(state[name], dtype) for name in ("step", *self.hparams)}
+
     def get_hparams(self, state: State) -> State:
         return State((name, state[name]) for name in self.hparams)
 
     def set_hparams(self, state: State, hparams: State) -> State:
         return State(state, **hparams)
+
+
+@dataclasses.dataclass(frozen=True)
+class Adaptive(_Elementwise):
+    preconditioner: Callable[..., tuple[Any, tf.Tensor]]
+
+    def gains(self, state: State) -> list[tf.Tensor]:
+        """For each weight, what the step that led to `state` multiplied the rate and `m` by."""
+        return [
+            tf.divide(*self.preconditioner(self._scalars(state, v.dtype), v))
+            for v in tf.nest.flatten(state.get("v_max", state["v"]))
+        ]
 
 
 def sgd(learning_rate: float, momentum: float = 0.0, *, nesterov: bool = False) -> Optimizer:
@@ -99,21 +114,22 @@ def _adaptive(
     checks.not_negative(initial_accumulator_value=initial_accumulator_value)
     checks.one_of(("corrected", "keras", "uncorrected"), form=form)
 
+    def preconditioner(s: Mapping[str, tf.Tensor], v: tf.Tensor) -> tuple[Any, tf.Tensor]:
+        """The step is the rate times `m` times the first, over the second."""
+        # Both corrections are folded into scalars, which saves passes over the model.
+        root = tf.sqrt(1 - s["beta_2"] ** s["step"]) if "beta_2" in s else 1.0
+        factor = 1.0 if form == "uncorrected" else root / (1 - s["beta_1"] ** s["step"])
+        return factor, tf.sqrt(v) + s["epsilon"] * (root if form == "corrected" else 1.0)
+
     def rule(x: tf.Tensor, g: tf.Tensor, **s: tf.Tensor) -> tuple[tf.Tensor, ...]:
         m = s["beta_1"] * s["m"] + (1 - s["beta_1"]) * g
         v = second_moment(s["v"], tf.square(g), s.get("beta_2"))
-        divisor = tf.maximum(s["v_max"], v) if amsgrad else v
-        rate, epsilon = s["learning_rate"], s["epsilon"]
-        # Both corrections are folded into the two scalars, which saves passes over the model.
-        if form != "uncorrected":
-            root = tf.sqrt(1 - s["beta_2"] ** s["step"]) if "beta_2" in s else 1.0
-            rate *= root / (1 - s["beta_1"] ** s["step"])
-            epsilon *= root if form == "corrected" else 1.0
-        x -= rate * m / (tf.sqrt(divisor) + epsilon)
-        return (x, m, v, divisor) if amsgrad else (x, m, v)
+        largest = [tf.maximum(s["v_max"], v)] if amsgrad else []
+        factor, divisor = preconditioner(s, largest[0] if amsgrad else v)
+        return x - s["learning_rate"] * factor * m / divisor, m, v, *largest
 
-    slots = {"m": 0.0, "v": float(initial_accumulator_value)}
-    return _Elementwise(rule, hparams, slots | {"v_max": 0.0} if amsgrad else slots)
+    slots = {"m": 0.0, "v": float(initial_accumulator_value)} | ({"v_max": 0.0} if amsgrad else {})
+    return Adaptive(rule, hparams, slots, preconditioner)
 
 
 def adam(

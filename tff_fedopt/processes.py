@@ -30,13 +30,14 @@ class FedOptProcess:
         each client's metrics. `next` is this with defaults filled in.
       initial_client_state: from a client's share of the population's weight to its first state.
       client_state_bytes: the size of that state's tensors; zero for a stateless algorithm.
+      is_private: whether its aggregator is differentially private.
     """
 
     initialize: tff.Computation
 
     def __init__(self, parts: Round):
         self._parts, self.view = parts, parts.view
-        self.round = parts.run
+        self.round, self.is_private = parts.run, parts.is_private
         self.initial_client_state = parts.client_work.initial_client_state
         self.client_state_bytes = _client_state_bytes(parts)
 

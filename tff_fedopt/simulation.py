@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
@@ -17,8 +19,10 @@ from tff_fedopt.processes import FedOptProcess
 from tff_fedopt.runtime import backends
 from tff_fedopt.training import divergence
 from tff_fedopt.training.client_store import ClientStore
-from tff_fedopt.training.cohorts import LocalWork
-from tff_fedopt.training.rounds import Federation, Rounds
+from tff_fedopt.training.federation import Federation
+from tff_fedopt.training.local_work import LocalWork
+from tff_fedopt.training.rounds import Rounds
+from tff_fedopt.training.sampling import Sampling
 
 ClientData: TypeAlias = tff.simulation.datasets.ClientData
 
@@ -41,6 +45,7 @@ def simulate(
     clients_per_round: int | None = None,
     seed: int = 0,
     batch_size: int | None = None,
+    sampling: Sampling | None = None,
     local_work: LocalWork | None = None,
     state: Any = None,
     on_round: Callable[[int, Any, Any], None] | None = None,
@@ -56,6 +61,7 @@ def simulate(
       clients_per_round: by default, all.
       seed: decides the cohorts, local work and shuffling.
       batch_size: needed for arrays, which are also shuffled, and for datasets not yet batched.
+      sampling: by default uniform; or, for a private process, Poisson and secret.
       local_work: by default one epoch.
       state: to start from, in place of `process.initialize()`. Clients start afresh.
       on_round: called after each round with its number, the state and the metrics.
@@ -86,16 +92,30 @@ def simulate(
         shuffle = seeds.generator(seed, "shuffle", round_number, client)
         return Batches.of(data, batch_size, epochs=epochs, shuffle=shuffle)
 
+    @functools.cache
+    def sizes() -> np.ndarray:
+        return np.array(
+            [sum(len(tf.nest.flatten(b)[0]) for b in batches(c, 0, 1)) for c in range(len(ids))]
+        )
+
     size = len(ids) if clients_per_round is None else clients_per_round
-    federation = Federation(ids, batches, size, seed, local_work or LocalWork())
+    sampling = sampling or (Sampling("poisson", secret=True) if process.is_private else Sampling())
+    federation = Federation(
+        ids, batches, sizes, size, seed, seed, sampling, local_work or LocalWork()
+    )
     with (
-        backends.using(backend),
+        backends.using(backend) as context,
         tempfile.TemporaryDirectory() as folder,
         contextlib.closing(ClientStore(Path(folder) / "clients.sqlite")) as store,
     ):
         store.check_room(federation.expected_visitors(rounds), process.client_state_bytes)
         loop = Rounds(
-            process, federation, store, process.initialize() if state is None else state, 0
+            process,
+            federation,
+            store,
+            context.keys,
+            process.initialize() if state is None else state,
+            0,
         )
         metrics, cohorts = [], []
         health: list[divergence.Health] = []

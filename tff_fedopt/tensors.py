@@ -56,3 +56,11 @@ def select(condition: tf.Tensor, if_true: Any, if_false: Any = None) -> Any:
 def size_in_bytes(value_type: tff.Type) -> int:
     specs = tf.nest.flatten(tff.types.type_to_tf_tensor_specs(value_type))
     return sum(int(np.prod(spec.shape.as_list())) * spec.dtype.size for spec in specs)
+
+
+def widened(structure: Any) -> Any:
+    return each(lambda tensor: tf.cast(tensor, tf.float64), structure)
+
+
+def squared_norm(structure: Any) -> tf.Tensor:
+    return tf.add_n([tf.reduce_sum(tf.square(t)) for t in tf.nest.flatten(widened(structure))])

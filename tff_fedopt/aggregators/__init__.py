@@ -1,5 +1,16 @@
 """`tff.aggregators` factories."""
 
-from tff_fedopt.aggregators.fed_nova import FedNovaFactory
+from tff_fedopt.aggregators.normalised import (
+    FedNovaFactory,
+    JointCorrectionFactory,
+    LocalCorrectionFactory,
+)
+from tff_fedopt.aggregators.safe import private, robust
 
-__all__ = ["FedNovaFactory"]
+__all__ = [
+    "FedNovaFactory",
+    "JointCorrectionFactory",
+    "LocalCorrectionFactory",
+    "private",
+    "robust",
+]

@@ -39,8 +39,8 @@ def create_weighted(
     A private one is not: its divisor must not depend on the data.
     """
     if is_weighted(factory):
-        return factory.create(value_type, weight_type)
-    inner = factory.create(value_type)
+        return _without_labels(factory.create(value_type, weight_type))
+    inner = _without_labels(factory.create(value_type))
     count = local(lambda weight: (1.0, tf.cast(weight > 0, tf.float32)), weight_type)
     rescale = local(lambda mean, counts: tensors.scale(mean, counts[0] / counts[1]))
 
@@ -56,3 +56,31 @@ def create_weighted(
         return tff.templates.MeasuredProcessOutput(output.state, mean, output.measurements)
 
     return tff.templates.AggregationProcess(inner.initialize, next_fn)
+
+
+def _without_labels(process: tff.templates.AggregationProcess) -> tff.templates.AggregationProcess:
+    """A private state names its noise in strings that nothing reads, and that XLA cannot hold."""
+    if not is_private(process):
+        return process
+    specs = tff.types.type_to_tf_tensor_specs(process.state_type.member)
+
+    def labelled(label: str | int) -> tff.Computation:
+        def replace(spec: tf.TensorSpec, tensor: tf.Tensor) -> tf.Tensor:
+            return tf.constant(label) if spec.dtype == tf.string else tensor
+
+        return local(lambda state: tensors.each(replace, specs, state, check_types=False))
+
+    initialize = tff.federated_computation(
+        lambda: tff.federated_map(labelled(0), process.initialize())
+    )
+
+    def step(state: Any, arguments: Any) -> Any:
+        output = process.next(tff.federated_map(labelled(""), state), *arguments)
+        state = tff.federated_map(labelled(0), output.state)
+        return tff.templates.MeasuredProcessOutput(state, output.result, output.measurements)
+
+    types = [initialize.type_signature.result, *list(process.next.type_signature.parameter)[1:]]
+    next_fn = tff.federated_computation(
+        lambda given: step(given[0], list(given)[1:]), tff.StructType(types)
+    )
+    return tff.templates.AggregationProcess(initialize, next_fn)

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow_federated as tff
 import tree
 
-from tff_fedopt import evaluation, seeds
+from tff_fedopt import evaluation, privacy
 from tff_fedopt.assembly import saved_models
 from tff_fedopt.assembly.process import process_for
 from tff_fedopt.data.batches import Batches
@@ -16,38 +16,44 @@ from tff_fedopt.runtime import backends
 from tff_fedopt.settings.options import Settings
 from tff_fedopt.tasks.catalog import TASKS
 from tff_fedopt.tasks.task import Task
-from tff_fedopt.training.cohorts import LocalWork
-from tff_fedopt.training.rounds import Federation
+from tff_fedopt.training.federation import Federation, federation_for
 from tff_fedopt.training.run import Experiment
 
 
 def prepare(settings: Settings) -> Experiment:
     """Also installs the backend that the settings name."""
-    task = TASKS[settings.task].load(settings)
-    federation = federation_for(settings, task)
-    process = process_for(settings, model_fn_for(task))
     backends.set_execution_context(settings.backend, threads=settings.threads)
+    return experiment_for(settings, TASKS[settings.task].load(settings))
+
+
+def experiment_for(settings: Settings, task: Task) -> Experiment:
+    """On the backend that is installed."""
+    context, federation = (
+        tff.framework.get_context_stack().current,
+        federation_for(settings, task.train),
+    )
+    process = process_for(settings, model_fn_for(task), federation.clients_per_round)
     state = process.initialize()
     if settings.initial_weights:
         weights = saved_models.load_weights(task.model, Path(settings.initial_weights).expanduser())
         state = state._replace(global_model_weights=weights)
+    facts = {
+        "data": task.data_note,
+        "server_state_bytes": sum(leaf.nbytes for leaf in tree.flatten(state)),
+        "client_state_bytes": process.client_state_bytes,
+        **({"privacy": _privacy(settings, federation)} if process.is_private else {}),
+    }
     return Experiment(
         process=process,
         initial_state=state,
         federation=federation,
+        keys=context.keys,
         scorer=evaluation.scorer_of(process.view),
         validation=task.validation,
         test=task.test,
-        data_fingerprint="-".join(
-            split.fingerprint for split in (task.train, task.validation, task.test)
-        ),
+        data_fingerprint="-".join(s.fingerprint for s in (task.train, task.validation, task.test)),
         save_model=functools.partial(saved_models.save, task),
-        facts={
-            "backend": "threads" if settings.backend == "auto" else settings.backend,
-            "data": task.data_note,
-            "server_state_bytes": sum(leaf.nbytes for leaf in tree.flatten(state)),
-            "client_state_bytes": process.client_state_bytes,
-        },
+        facts=lambda: {"backend": context.name, "device": context.device, **facts},
     )
 
 
@@ -58,25 +64,19 @@ def model_fn_for(task: Task) -> ModelFn:
     )
 
 
-def federation_for(settings: Settings, task: Task) -> Federation:
-    def batches(client: int, round_number: int, epochs: int) -> Any:
-        return Batches.of(
-            task.train.examples(client, settings.max_elements_per_client),
-            settings.client_batch_size,
-            epochs=epochs,
-            shuffle=seeds.generator(settings.seed, "shuffle", round_number, client),
-        )
-
-    size, seed = settings.clients_per_round, settings.client_datasets_random_seed
-    if "clients_per_round" not in settings.given:
-        size = min(size, len(task.train))
-    local_work = LocalWork(
-        epochs=settings.client_epochs_per_round,
-        max_epochs=settings.client_max_epochs,
-        max_steps=settings.client_max_steps,
-        straggler_fraction=settings.straggler_fraction,
-        drop_stragglers=settings.drop_stragglers,
+def _privacy(settings: Settings, federation: Federation) -> dict[str, Any]:
+    rate = federation.clients_per_round / len(federation.ids)
+    delta = settings.dp_delta or min(1e-5, 0.1 / len(federation.ids))
+    noise, rounds = settings.dp_noise_multiplier, settings.total_rounds
+    void = (
+        "Void, since --dp_reproducible makes noise and cohorts predictable. "
+        * settings.dp_reproducible
     )
-    return Federation(
-        task.train.ids, batches, size, settings.seed if seed is None else seed, local_work
-    )
+    return {
+        "epsilon": privacy.epsilon(noise, rate, rounds, delta),
+        "delta": delta,
+        "rounds": rounds,
+        "noise_multiplier": noise,
+        "sampling_rate": rate,
+        "assumption": void + privacy.ASSUMPTION,
+    }

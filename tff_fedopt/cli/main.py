@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from tff_fedopt.cli import data, flags, train
+from tff_fedopt.cli import data, export, flags, train
 from tff_fedopt.cli.startup import run_binary
 from tff_fedopt.errors import InputError
 
-_COMMANDS = {"train": train, "data": data}
+_COMMANDS = {"train": train, "data": data, "export": export}
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 from tff_fedopt.cli import flags
 from tff_fedopt.cli.startup import importing_tff
 from tff_fedopt.settings import resolve
+from tff_fedopt.settings.options import Settings
 
 OPTIONS = list(resolve.OPTIONS.values())
 
@@ -21,20 +22,31 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def train(given: Mapping[str, Any], renamed: Callable[[str], str] = str) -> None:
+    def prepare(settings: Settings) -> Any:
+        with importing_tff():
+            from tff_fedopt.assembly import experiment
+        return experiment.prepare(settings)
+
+    run_and_report(resolve.resolve(given), prepare, renamed)
+
+
+def run_and_report(
+    settings: Settings, prepare: Callable[[Settings], Any], renamed: Callable[[str], str] = str
+) -> None:
     from tff_fedopt.training import run
     from tff_fedopt.training.outputs import Outputs
 
-    settings = resolve.resolve(given)
+    def announced() -> run.Experiment:
+        experiment = prepare(settings)
+        facts = experiment.facts()
+        print("Data: {data}.\nBackend: {backend} ({device}).".format_map(facts), file=sys.stderr)
+        if "privacy" in facts:
+            line = "Privacy: epsilon {epsilon:.3g} at delta {delta:.2g} after {rounds} rounds. {assumption}"
+            print(line.format_map(facts["privacy"]), file=sys.stderr)
+        return experiment
+
     outputs = Outputs(Path(settings.root_output_dir), settings.experiment_name, renamed)
-
-    def prepare() -> run.Experiment:
-        with importing_tff():
-            from tff_fedopt.assembly import experiment
-        prepared = experiment.prepare(settings)
-        print("Data: {data}.\nBackend: {backend}.".format_map(prepared.facts), file=sys.stderr)
-        return prepared
-
-    summary = run.run(settings, outputs, prepare)
+    summary = run.run(settings, outputs, announced)
     print(f"{summary['rounds']} rounds, {summary['seconds_per_round']:.3g} s each.")
     test = {name: math.nan if value is None else value for name, value in summary["test"].items()}
     for name in (name for name in test if f"{name}_median" in test):

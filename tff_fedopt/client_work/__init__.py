@@ -1,7 +1,19 @@
 """What a client does in a round: one local solver, and corrections to it."""
 
-from tff_fedopt.client_work.corrections import Client, Correction, LocalStep, Outcome
-from tff_fedopt.client_work.proximal import Proximal
+from tff_fedopt.client_work.corrections import Client, Correction, LocalStep, Outcome, Server
+from tff_fedopt.client_work.mime import Mime, MimeLite
+from tff_fedopt.client_work.proximal import AdaptiveProximal, Proximal
 from tff_fedopt.client_work.scaffold import Scaffold
 
-__all__ = ["Client", "Correction", "LocalStep", "Outcome", "Proximal", "Scaffold"]
+__all__ = [
+    "AdaptiveProximal",
+    "Client",
+    "Correction",
+    "LocalStep",
+    "Mime",
+    "MimeLite",
+    "Outcome",
+    "Proximal",
+    "Scaffold",
+    "Server",
+]

@@ -1,4 +1,4 @@
-"""The interface by which FedProx, SCAFFOLD and your own rules change local training."""
+"""The interface by which FedProx, SCAFFOLD, Mime and your own rules change local training."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
@@ -8,17 +8,25 @@ import tensorflow as tf
 Tensors = list[tf.Tensor]
 
 
+class Server(NamedTuple):
+    """What a correction has at the server, and so at every client."""
+
+    hparams: Mapping[str, tf.Tensor]
+    state: Any
+
+
 class Client(NamedTuple):
     """What a correction knows of its client at the start of a round."""
 
     server_weights: Tensors
-    hparams: Mapping[str, tf.Tensor]
-    server_state: Any
-    client_state: Any
+    server: Server
+    state: Any
     population_weight: tf.Tensor
     """The client's share of all clients' weight. Zero unless some correction has client state."""
     full_gradient: Tensors
-    """Of the client's loss at the server's weights. Empty unless `needs_full_gradient`."""
+    """Of the client's loss at the server's weights. Needs `needs_full_gradient`."""
+    cohort_gradient: Tensors
+    """The weighted mean of those over the cohort. Needs `needs_cohort_gradient`."""
 
 
 class LocalStep(NamedTuple):
@@ -32,6 +40,9 @@ class LocalStep(NamedTuple):
 class Outcome(NamedTuple):
     update: Tensors
     """The server's weights minus the client's."""
+    weight: tf.Tensor
+    loss: tf.Tensor
+    """The mean over its steps."""
     path_length: tf.Tensor
     """How far a constant gradient of 1 would have moved a weight. Needs `needs_path_length`."""
 
@@ -44,9 +55,16 @@ class Correction:
     """
 
     name: ClassVar[str]
-    """The key of this correction in the process's state."""
+    """The key of this correction in the process's state and metrics."""
     needs_full_gradient = False
+    needs_cohort_gradient = False
     needs_path_length = False
+    reduces_variance = False
+    """It swaps the client's mean gradient for a global one, which can be done only once."""
+    rescales = False
+    """What it returns is no longer a gradient, so it is applied last."""
+    only_measures = False
+    """Its messages change nothing, so they are not counted as traffic."""
 
     def hparams(self) -> dict[str, float]:
         """Numbers that `set_hparams` can change."""
@@ -60,7 +78,7 @@ class Correction:
         """What a client keeps between the rounds that it takes part in."""
         return ()
 
-    def damping(self, hparams: Mapping[str, tf.Tensor]) -> tf.Tensor | float:
+    def damping(self, server: Server) -> tf.Tensor | float:
         """The multiple of `weights - server_weights` that this adds, which shortens the path."""
         return 0.0
 
@@ -73,7 +91,12 @@ class Correction:
 
     def finish(self, client: Client, outcome: Outcome) -> tuple[Any, Any]:
         """The client's new state, and a message for the server."""
-        return client.client_state, ()
+        return client.state, ()
 
-    def update_server(self, server_state: Any, message_sum: Any) -> Any:
-        return server_state
+    def update_server(self, server: Server, message_sum: Any) -> Any:
+        """The server's new state."""
+        return server.state
+
+    def measure(self, server: Server, message_sum: Any) -> dict[str, tf.Tensor]:
+        """Numbers for the round's metrics."""
+        return {}

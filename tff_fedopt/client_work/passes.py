@@ -52,7 +52,7 @@ def build_weigh(view: ModelView, weighting: Weighting) -> tff.Computation:
 
 
 def build_full_gradient(view: ModelView, weighting: Weighting) -> tff.Computation:
-    """`((weights, seed), batches) -> the gradient of the loss over all batches`."""
+    """`((weights, seed), batches) -> (the gradient of the loss over all batches, their weight)`."""
 
     def start(given: Any) -> Any:
         weights, seed = given
@@ -72,5 +72,5 @@ def build_full_gradient(view: ModelView, weighting: Weighting) -> tff.Computatio
 
     given_type = tff.to_type((view.weights_type, tff.TensorType(np.int64, [2])))
     return over_batches(
-        given_type, view.batch_type, start, step, lambda _, carry: tensors.divide(*carry[2:])
+        given_type, view.batch_type, start, step, lambda _, c: (tensors.divide(*c[2:]), c[3])
     )

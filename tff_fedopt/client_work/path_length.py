@@ -1,11 +1,11 @@
-"""The amount of local work, as FedNova and SCAFFOLD measure it."""
+"""The amount of local work, as FedNova, SCAFFOLD and the local corrections measure it."""
 
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tff_fedopt.optimizers import Optimizer
+from tff_fedopt.optimizers import Adaptive, Optimizer
 
 
 def path_length(
@@ -27,6 +27,20 @@ def path_length(
 
     start = (0, state, tf.zeros([], dtype))
     return -tf.while_loop(lambda index, *_: index < steps, step, start)[2]
+
+
+def advance_by_coordinate(
+    optimizer: Adaptive, state: Any, damping: tf.Tensor | float, paths: Any
+) -> Any:
+    """One step of each weight's `(path length, m)`, with the gains of the client's real step."""
+    advanced = []
+    for (length, m), gain in zip(paths, optimizer.gains(state), strict=True):
+        rate, beta, mu = (
+            tf.cast(s, m.dtype) for s in (state["learning_rate"], state["beta_1"], damping)
+        )
+        m = beta * m + (1 - beta) * (1 - mu * length)
+        advanced.append((length + rate * gain * m, m))
+    return advanced
 
 
 def is_linear(optimizer: Optimizer) -> bool:

@@ -7,7 +7,9 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
+from tff_fedopt import tensors
 from tff_fedopt.client_work import passes
+from tff_fedopt.client_work.corrections import Server
 from tff_fedopt.client_work.solver import Briefing, LocalSolver
 from tff_fedopt.graphs.randomness import fold_in
 from tff_fedopt.optimizers import scale_learning_rate
@@ -45,17 +47,31 @@ class ClientWork(tff.templates.MeasuredProcess):
         state_type = initial_state.type_signature.result
         self.initial_client_state = local(self._initial_client_state, np.float32)
         self.client_state_type = self.initial_client_state.type_signature.result
-        train = self._build_train(state_type)
+        client_types: tuple[Any, ...] = (
+            solver.view.weights_type,
+            tff.SequenceType(solver.view.batch_type),
+        )
+        client_types += self.client_state_type, ASSIGNMENT_TYPE
 
         @tff.federated_computation(
             tff.FederatedType(state_type, tff.SERVER),
-            *(tff.FederatedType(t, tff.CLIENTS) for t in list(train.type_signature.parameter)[1:]),
+            *(tff.FederatedType(member, tff.CLIENTS) for member in client_types),
         )
         def next_fn(
             state: Any, weights: Any, data: Any, client_states: Any, assignments: Any
         ) -> Any:
-            given = tff.federated_broadcast(state), weights, data, client_states, assignments
-            results = tff.federated_map(train, given)
+            given = tff.federated_broadcast(state), weights, client_states, assignments
+            briefings = tff.federated_map(local(self._brief), given)
+            if any(correction.needs_full_gradient for correction in solver.corrections):
+                briefings = self._with_gradients(briefings, data)
+            solve = passes.over_batches(
+                briefings.type_signature.member,
+                solver.view.batch_type,
+                solver.start,
+                solver.step,
+                solver.finish,
+            )
+            results = tff.federated_map(solve, (briefings, data))
             sent = results.contribution
             sums = tff.federated_sum(
                 tff.federated_zip((sent.messages, sent.report, results.status))
@@ -63,6 +79,10 @@ class ClientWork(tff.templates.MeasuredProcess):
             state, measurements = tff.federated_map(local(self._conclude), (state, sums))
             return tff.templates.MeasuredProcessOutput(state, results, measurements)
 
+        self.sent_type = next_fn.type_signature.result.result.member.contribution
+        self.message_types = [
+            self.sent_type.messages[c.name] for c in solver.corrections if not c.only_measures
+        ]
         initialize = tff.federated_computation(
             lambda: tff.federated_eval(initial_state, tff.SERVER)
         )
@@ -97,36 +117,28 @@ class ClientWork(tff.templates.MeasuredProcess):
         states = OrderedDict((c.name, c.client_state(specs)) for c in self.solver.corrections)
         return ClientState(population_weight, states)
 
-    def _build_train(self, state_type: tff.Type) -> tff.Computation:
-        solver, view = self.solver, self.solver.view
-        brief = local(
-            self._brief, state_type, view.weights_type, self.client_state_type, ASSIGNMENT_TYPE
-        )
-        briefing_type = brief.type_signature.result
-        data_type = tff.SequenceType(view.batch_type)
-        needs_gradient = any(c.needs_full_gradient for c in solver.corrections)
-        if needs_gradient:
-            full_gradient = passes.build_full_gradient(view, solver.weighting)
-            add_gradient = local(
-                lambda briefing, gradient: briefing._replace(full_gradient=gradient),
-                briefing_type,
-                full_gradient.type_signature.result,
+    def _with_gradients(self, briefings: Any, data: Any) -> Any:
+        def contribution(briefing: Briefing, gradient: Any, count: tf.Tensor) -> Any:
+            weight = self.solver.weight_of(briefing, count)
+            return tensors.select(
+                tensors.all_finite(gradient), (tensors.scale(gradient, weight), weight)
             )
-            briefing_type = add_gradient.type_signature.result
-        solve = passes.over_batches(
-            briefing_type, view.batch_type, solver.start, solver.step, solver.finish
-        )
 
-        @tff.federated_computation(
-            state_type, view.weights_type, data_type, self.client_state_type, ASSIGNMENT_TYPE
-        )
-        def train(state: Any, weights: Any, data: Any, client_state: Any, assignment: Any) -> Any:
-            briefing = brief(state, weights, client_state, assignment)
-            if needs_gradient:
-                briefing = add_gradient(briefing, full_gradient((weights, briefing.seed), data))
-            return solve(briefing, data)
+        def add(briefing: Briefing, own: Any, cohorts: Any) -> Briefing:
+            return briefing._replace(full_gradient=own, cohort_gradient=cohorts)
 
-        return train
+        full_gradient = passes.build_full_gradient(self.solver.view, self.solver.weighting)
+        starts = tff.federated_zip((briefings.weights, briefings.seed))
+        gradients, counts = tff.federated_map(full_gradient, (starts, data))
+        mean = briefings.cohort_gradient
+        if self.solver.needs_cohort_gradient:
+            total = tff.federated_sum(
+                tff.federated_map(local(contribution), (briefings, gradients, counts))
+            )
+            mean = tff.federated_broadcast(
+                tff.federated_map(local(lambda sums: tensors.divide(*sums)), total)
+            )
+        return tff.federated_map(local(add), (briefings, gradients, mean))
 
     def _scheduled(self, state: WorkState) -> Any:
         return scale_learning_rate(state.optimizer_hparams, self._schedule, state.rounds)
@@ -145,15 +157,18 @@ class ClientWork(tff.templates.MeasuredProcess):
             weight=assignment["weight"],
             seed=fold_in(seed, 0),
             full_gradient=[],
+            cohort_gradient=[],
         )
 
     def _conclude(self, state: WorkState, sums: Any) -> tuple[WorkState, Any]:
         messages, report, status = sums
-        corrections = OrderedDict(
-            (c.name, c.update_server(state.corrections[c.name], messages[c.name]))
-            for c in self.solver.corrections
-        )
+        corrections = OrderedDict()
         measurements = OrderedDict(train=self.solver.view.finalize(report), clients=status)
+        for c in self.solver.corrections:
+            server = Server(state.correction_hparams, state.corrections[c.name])
+            corrections[c.name] = c.update_server(server, messages[c.name])
+            if measured := c.measure(server, messages[c.name]):
+                measurements[c.name] = OrderedDict(measured)
         if "learning_rate" in state.optimizer_hparams:
             measurements["client_learning_rate"] = self._scheduled(state)["learning_rate"]
         return state._replace(rounds=state.rounds + 1, corrections=corrections), measurements

@@ -3,7 +3,14 @@
 import tensorflow as tf
 
 from tff_fedopt import checks, tensors
-from tff_fedopt.client_work.corrections import Client, Correction, LocalStep, Outcome, Tensors
+from tff_fedopt.client_work.corrections import (
+    Client,
+    Correction,
+    LocalStep,
+    Outcome,
+    Server,
+    Tensors,
+)
 
 
 class Scaffold(Correction):
@@ -16,6 +23,7 @@ class Scaffold(Correction):
     """
 
     name = "scaffold"
+    reduces_variance = True
 
     def __init__(self, option: int = 2):
         checks.one_of((1, 2), scaffold_option=option)
@@ -29,7 +37,7 @@ class Scaffold(Correction):
         return tensors.zeros(specs)
 
     def start(self, client: Client) -> Tensors:
-        return tensors.each(tf.subtract, client.server_state, client.client_state)
+        return tensors.each(tf.subtract, client.server.state, client.state)
 
     def correct(self, memory: Tensors, step: LocalStep) -> Tensors:
         return tensors.each(tf.add, step.gradients, memory)
@@ -40,10 +48,10 @@ class Scaffold(Correction):
             mean_step = tensors.divide(outcome.update, outcome.path_length)
             variate = tensors.each(tf.subtract, mean_step, self.start(client))
             moved = tf.not_equal(outcome.path_length, 0)  # a schedule may start at rate zero
-            variate = tensors.select(moved, variate, client.client_state)
-        change = tensors.each(tf.subtract, variate, client.client_state)
+            variate = tensors.select(moved, variate, client.state)
+        change = tensors.each(tf.subtract, variate, client.state)
         # Weights within the cohort would let c drift from the mean of all c_i, and bias the limit.
         return variate, tensors.scale(change, client.population_weight)
 
-    def update_server(self, server_state: Tensors, message_sum: Tensors) -> Tensors:
-        return tensors.each(tf.add, server_state, message_sum)
+    def update_server(self, server: Server, message_sum: Tensors) -> Tensors:
+        return tensors.each(tf.add, server.state, message_sum)

@@ -8,12 +8,19 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tff_fedopt import tensors
-from tff_fedopt.client_work.corrections import Client, Correction, LocalStep, Outcome, Tensors
-from tff_fedopt.client_work.path_length import path_length
+from tff_fedopt.client_work.corrections import (
+    Client,
+    Correction,
+    LocalStep,
+    Outcome,
+    Server,
+    Tensors,
+)
+from tff_fedopt.client_work.path_length import advance_by_coordinate, path_length
 from tff_fedopt.client_work.weighting import Weighting
 from tff_fedopt.graphs.randomness import fold_in
 from tff_fedopt.model_view import ModelView, ModelWeights
-from tff_fedopt.optimizers import Optimizer
+from tff_fedopt.optimizers import Adaptive, Optimizer
 
 
 class Briefing(NamedTuple):
@@ -29,12 +36,15 @@ class Briefing(NamedTuple):
     """NaN for the weight of the batches that it trains on."""
     seed: tf.Tensor
     full_gradient: Tensors
+    cohort_gradient: Tensors
 
 
 class Progress(NamedTuple):
     weights: ModelWeights
     optimizer: Any
     memories: Any
+    paths: Any
+    damping: tf.Tensor
     tallies: Tensors
     seed: tf.Tensor
     steps: tf.Tensor
@@ -67,18 +77,32 @@ class LocalSolver:
     optimizer: Optimizer
     corrections: Sequence[Correction]
     weighting: Weighting
-    sends_normaliser: bool
+    normaliser: str | None
+    """What the aggregator divides by: a `scalar`, one for each `coordinate`, or nothing."""
 
     @property
     def needs_path_length(self) -> bool:
-        return self.sends_normaliser or any(c.needs_path_length for c in self.corrections)
+        for_normaliser = bool(self.normaliser) and not self._tracks_coordinates
+        return for_normaliser or any(c.needs_path_length for c in self.corrections)
+
+    @property
+    def needs_cohort_gradient(self) -> bool:
+        return any(c.needs_cohort_gradient for c in self.corrections)
+
+    @property
+    def _tracks_coordinates(self) -> bool:
+        return self.normaliser == "coordinate" and isinstance(self.optimizer, Adaptive)
 
     def start(self, briefing: Briefing) -> Progress:
-        fresh = self.optimizer.initialize(self.view.specs.trainable)
+        specs = self.view.specs.trainable
+        fresh = self.optimizer.initialize(specs)
+        damping = sum(c.damping(_client(briefing, c).server) for c in self.corrections)
         return Progress(
             weights=briefing.weights,
             optimizer=self.optimizer.set_hparams(fresh, briefing.optimizer_hparams),
             memories=[c.start(_client(briefing, c)) for c in self.corrections],
+            paths=[(zeros, zeros) for zeros in tensors.zeros(specs) if self._tracks_coordinates],
+            damping=tf.cast(damping, tf.float32),
             tallies=self.view.initial_tallies(),
             seed=briefing.seed,
             steps=tf.constant(0),
@@ -99,6 +123,11 @@ class LocalSolver:
             step = LocalStep(trainable, _dense(gradients), lambda at: _dense(run(at).gradients))
             gradients = correction.correct(memory, step)
         optimizer, trainable = self.optimizer.next(progress.optimizer, trainable, gradients)
+        if progress.paths and isinstance(self.optimizer, Adaptive):
+            paths = advance_by_coordinate(
+                self.optimizer, optimizer, progress.damping, progress.paths
+            )
+            progress = progress._replace(paths=paths)
         return progress._replace(
             weights=ModelWeights(trainable, result.non_trainable),
             optimizer=optimizer,
@@ -111,24 +140,23 @@ class LocalSolver:
 
     def finish(self, briefing: Briefing, progress: Progress) -> LocalResult:
         before, after = briefing.weights, progress.weights
-        outcome = Outcome(
-            tensors.each(tf.subtract, before.trainable, after.trainable),
-            self._path_length(briefing, progress.steps) if self.needs_path_length else None,
-        )
+        weight, length = self.weight_of(briefing, progress.count), None
+        if self.needs_path_length:
+            hparams, dtype = briefing.optimizer_hparams, before.trainable[0].dtype
+            length = path_length(self.optimizer, hparams, progress.damping, progress.steps, dtype)
+        update = tensors.each(tf.subtract, before.trainable, after.trainable)
+        outcome = Outcome(update, weight, tensors.divide(progress.loss_sum, progress.steps), length)
         states, messages = OrderedDict(), OrderedDict()
         for c in self.corrections:
             states[c.name], messages[c.name] = c.finish(_client(briefing, c), outcome)
-        counted = self.weighting.of_client(progress.count)
-        weight = tf.where(tf.math.is_nan(briefing.weight), counted, briefing.weight)
         statistics = [
             _as_float(after.non_trainable[index]) - _as_float(before.non_trainable[index])
             for index in self.view.statistics
         ]
-        rate = briefing.optimizer_hparams.get("learning_rate", 1.0)
         contribution = Contribution(
             update=outcome.update,
             weight=weight,
-            normaliser=tensors.divide(outcome.path_length, rate) if self.sends_normaliser else (),
+            normaliser=self._normaliser(briefing, progress, length),
             statistics=tensors.scale(statistics, weight),
             messages=messages,
             report=self.view.report(after, progress.tallies),
@@ -143,20 +171,29 @@ class LocalSolver:
             tensors.each(lambda flag: tf.cast(flag, tf.int32), status),
         )
 
-    def _path_length(self, briefing: Briefing, steps: tf.Tensor) -> tf.Tensor:
-        damping = sum(c.damping(briefing.correction_hparams) for c in self.corrections)
-        dtype = self.view.specs.trainable[0].dtype
-        return path_length(self.optimizer, briefing.optimizer_hparams, damping, steps, dtype)
+    def weight_of(self, briefing: Briefing, count: tf.Tensor) -> tf.Tensor:
+        return tf.where(
+            tf.math.is_nan(briefing.weight), self.weighting.of_client(count), briefing.weight
+        )
+
+    def _normaliser(self, briefing: Briefing, progress: Progress, length: tf.Tensor | None) -> Any:
+        if self.normaliser == "coordinate":
+            lengths: Any = [path[0] for path in progress.paths] or [length] * len(
+                progress.weights.trainable
+            )
+        else:
+            lengths = length if self.normaliser else ()
+        return tensors.divide(lengths, briefing.optimizer_hparams.get("learning_rate", 1.0))
 
 
 def _client(briefing: Briefing, correction: Correction) -> Client:
     return Client(
         server_weights=briefing.weights.trainable,
-        hparams=briefing.correction_hparams,
-        server_state=briefing.server_states[correction.name],
-        client_state=briefing.client_states[correction.name],
+        server=Server(briefing.correction_hparams, briefing.server_states[correction.name]),
+        state=briefing.client_states[correction.name],
         population_weight=briefing.population_weight,
         full_gradient=briefing.full_gradient,
+        cohort_gradient=briefing.cohort_gradient,
     )
 
 

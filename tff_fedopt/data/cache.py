@@ -9,7 +9,7 @@ import filelock
 
 from tff_fedopt import files
 
-_FORMAT = 1
+_FORMAT = 2
 
 
 def cached(cache_dir: Path, source: Path, name: str, make: Callable[[Path], None]) -> Path:

@@ -32,14 +32,11 @@ class Clients(abc.ABC):
 class ArrayClients(Clients):
     """Clients whose rows lie one after another in the same arrays."""
 
-    def __init__(
-        self, ids: Sequence[str], sizes: Sequence[int], arrays: Any, fingerprint: str | None = None
-    ):
+    def __init__(self, ids: Sequence[str], sizes: Sequence[int] | np.ndarray, arrays: Any):
         self.ids, self.sizes, self.arrays = ids, np.asarray(sizes, np.int64), arrays
         for array in tree.flatten(arrays):
             array.flags.writeable = False  # which lets a GPU keep its copy
         self._starts = np.cumsum(self.sizes) - self.sizes
-        self._known_fingerprint = fingerprint
 
     @classmethod
     def grouped(
@@ -58,7 +55,7 @@ class ArrayClients(Clients):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return self._known_fingerprint or digest([self.sizes, self.arrays])
+        return digest([self.sizes, self.arrays])
 
 
 def digest(arrays: Any) -> str:

@@ -1,7 +1,6 @@
 """TFF's SQLite files of serialised examples."""
 
 import contextlib
-import json
 import sqlite3
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 import tqdm
 
+from tff_fedopt.data import stored
 from tff_fedopt.data.cache import cached
-from tff_fedopt.data.clients import ArrayClients, digest
+from tff_fedopt.data.clients import Clients
 from tff_fedopt.data.official import OfficialFiles, damaged
 from tff_fedopt.errors import InputError
 
@@ -69,35 +69,17 @@ def labels(values: np.ndarray, classes: int) -> np.ndarray:
 
 def decoded(
     official: OfficialFiles, database: str, split: str, decode: Decode, variant: str = ""
-) -> ArrayClients:
+) -> Clients:
     """A whole split, decoded on first use and memory-mapped from then on."""
     source = official.find(f"{database}.sqlite", ".lzma")
 
     def make(folder: Path) -> None:
-        clients, sizes, layout, digests = Split(official.unpacked(source), split), [], [], []
-        for arrays in _each_client(clients, decode):
-            sizes.append(len(arrays[0]))
-            layout = [(array.dtype.name, array.shape[1:]) for array in arrays]
-            digests.append(digest(arrays))
-            for index, array in enumerate(arrays):
-                with (folder / f"{index}.bin").open("ab") as column:
-                    column.write(array.tobytes())
-        fingerprint = digest(np.array(digests))
-        index_of = {
-            "ids": clients.ids,
-            "sizes": sizes,
-            "layout": layout,
-            "fingerprint": fingerprint,
-        }
-        (folder / "index.json").write_text(json.dumps(index_of))
+        clients = Split(official.unpacked(source), split)
+        stored.write(folder, clients.ids, _each_client(clients, decode))
 
-    folder = cached(official.cache_dir, source, f"{database}-{split}{variant}", make)
-    index = json.loads((folder / "index.json").read_text())
-    arrays = tuple(
-        np.asarray(np.memmap(folder / f"{n}.bin", dtype, "r", shape=(sum(index["sizes"]), *shape)))
-        for n, (dtype, shape) in enumerate(index["layout"])
+    return stored.StoredClients(
+        cached(official.cache_dir, source, f"{database}-{split}{variant}", make)
     )
-    return ArrayClients(index["ids"], index["sizes"], arrays, index["fingerprint"])
 
 
 def _each_client(split: Split, decode: Decode) -> Iterator[tuple[np.ndarray, ...]]:

@@ -6,11 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from tff_fedopt.data import database
-from tff_fedopt.data.clients import ArrayClients
+from tff_fedopt.data.clients import Clients
 from tff_fedopt.data.official import OfficialFiles
 
 
-def load(official: OfficialFiles, only_digits: bool) -> tuple[ArrayClients, ArrayClients]:
+def load(official: OfficialFiles, only_digits: bool) -> tuple[Clients, Clients]:
     """The training and test splits, as (pixels, label)."""
     prefix, classes = ("digits_only", 10) if only_digits else ("all", 62)
 

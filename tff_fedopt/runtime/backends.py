@@ -46,14 +46,14 @@ def set_execution_context(
 
 
 @contextlib.contextmanager
-def using(backend: str | None) -> Iterator[None]:
+def using(backend: str | None) -> Iterator[Any]:
     """Installs `backend` for a block; `None` keeps a context of ours, and otherwise is `auto`."""
     stack = tff.framework.get_context_stack()
     context = stack.current
     if backend or not isinstance(context, ThreadsContext | XlaContext | StockContext):
         context = _shared_context(backend or "auto")
     with stack.install(context):
-        yield
+        yield context
 
 
 # TFF's default context prints a traceback if it is still there when Python unloads its modules.

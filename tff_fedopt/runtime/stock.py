@@ -8,6 +8,7 @@ import tensorflow_federated as tff
 
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.runtime import feeding
+from tff_fedopt.runtime.keys import Keys
 
 
 class StockContext(tff.framework.SyncContext):
@@ -17,6 +18,7 @@ class StockContext(tff.framework.SyncContext):
 
     def __init__(self) -> None:
         self._context = tff.backends.native.create_sync_local_cpp_execution_context()
+        self.keys = Keys()  # unused: TFF's runtime draws its own random numbers
         self._workers: set[psutil.Process] = set()
         atexit.register(_end, self._workers)
 

@@ -117,11 +117,13 @@ def to_json(structure: Structure) -> Any:
     }
 
 
-def from_json(stored: Any) -> Structure:
+def from_json(stored: Any, read: Callable[[Any], Any]) -> Structure:
     if stored is None:
-        return Leaf()
+        return Leaf(read)
     if "per_client" in stored:
-        return PerClient(from_json(stored["per_client"]))
+        return PerClient(from_json(stored["per_client"], read))
     container: Any = {"dict": dict, "list": list, "tuple": tuple}.get(stored["kind"])
     container = container or collections.namedtuple("Record", stored["names"])  # type: ignore[misc]
-    return Struct(stored["names"], list(map(from_json, stored["members"])), container)
+    return Struct(
+        stored["names"], [from_json(member, read) for member in stored["members"]], container
+    )

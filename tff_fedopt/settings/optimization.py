@@ -11,7 +11,15 @@ SERVER_PARTS = {
     "fedadagrad": "adagrad",
 }
 """The algorithms that are a choice of server optimizer."""
-OTHER_PARTS = ["fedprox", "scaffold", "fednova"]
+OTHER_PARTS = [
+    "fedprox",
+    "scaffold",
+    "fednova",
+    "mime",
+    "mimelite",
+    "local_correction",
+    "joint_correction",
+]
 _OPTIMIZERS = ("sgd", "adam", "yogi", "adagrad")
 _DECAYS = ("exp_decay", "inv_lin_decay", "inv_sqrt_decay")
 
@@ -33,11 +41,9 @@ def _adaptive_options(side: str, name: str, betas: dict[str, float]) -> list[Opt
     )
 
 
-def _optimizer_options(side: str) -> list[Option]:
-    schedule = f"{side}_lr_schedule"
+def _optimizer_options(side: str, owner: str) -> list[Option]:
     return [
-        Option(f"{side}_optimizer", _OPTIMIZERS, "sgd", f"The {side}'s optimizer."),
-        Option(f"{side}_learning_rate", float, None, "Its rate.", checks.positive),
+        Option(f"{side}_optimizer", _OPTIMIZERS, "sgd", f"{owner} optimizer."),
         *only(
             when(f"{side}_optimizer", "sgd"),
             Option(f"{side}_sgd_momentum", float, 0.0, "Undampened momentum.", checks.below_one),
@@ -50,6 +56,13 @@ def _optimizer_options(side: str) -> list[Option]:
         ),
         *_adaptive_options(side, "yogi", {"beta1": 0.9, "beta2": 0.999}),
         *_adaptive_options(side, "adagrad", {"beta_1": 0.0}),
+    ]
+
+
+def _rate_options(side: str) -> list[Option]:
+    schedule = f"{side}_lr_schedule"
+    return [
+        Option(f"{side}_learning_rate", float, None, f"The {side}'s rate.", checks.positive),
         Option(schedule, ("constant", *_DECAYS, "step_decay"), "constant", "The rate by round."),
         Option(f"{side}_lr_warmup_steps", int, None, "Rounds of linear warm-up.", counting),
         *only(
@@ -84,12 +97,19 @@ OPTIONS = [
     *only(
         when("algorithm", "fedprox"),
         Option("proximal_strength", float, 0.01, "FedProx's mu.", checks.not_negative),
+        Option(
+            "proximal_adaptive", bool, False, "Raise mu when the loss rises; lower it as it falls."
+        ),
     ),
     *only(
         when("algorithm", "scaffold"),
         Option("scaffold_option", ("1", "2"), "2", "1 takes an extra pass over the client's data."),
     ),
     Option("client_weighting", ("examples", "tokens", "uniform"), "examples", "What counts."),
-    *_optimizer_options("client"),
-    *_optimizer_options("server"),
+    *_optimizer_options("client", "The clients'"),
+    *_rate_options("client"),
+    *_optimizer_options("server", "The server's"),
+    *_rate_options("server"),
+    *only(when("algorithm", "mime", "mimelite"), *_optimizer_options("mime", "Mime's base")),
+    Option("diagnostics", bool, False, "Also measure drift, dissimilarity and step sizes."),
 ]

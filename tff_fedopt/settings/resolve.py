@@ -6,10 +6,30 @@ from typing import Any
 
 from tff_fedopt import checks
 from tff_fedopt.errors import InputError
-from tff_fedopt.settings import optimization, training
+from tff_fedopt.settings import aggregation, optimization, training
 from tff_fedopt.settings.optimization import OTHER_PARTS, SERVER_PARTS
 from tff_fedopt.settings.options import Option, Settings, When
 from tff_fedopt.tasks.catalog import TASKS
+
+_MIME = {
+    "mime_optimizer": "adam",
+    "mime_adam_epsilon": 1e-3,
+    "client_learning_rate": 0.003,
+    "server_learning_rate": 1.0,
+}
+_ADAPTIVE_CLIENTS = {
+    "client_optimizer": "adagrad",
+    "client_adagrad_epsilon": 1e-3,
+    "client_learning_rate": 0.01,
+    "server_learning_rate": 1.0,
+}
+_UNTUNED = {
+    "mime": _MIME,
+    "mimelite": _MIME,
+    "local_correction": _ADAPTIVE_CLIENTS | {"server_learning_rate": 30.0},
+    "joint_correction": _ADAPTIVE_CLIENTS,
+}
+"""For a task that has no preset of its own for these."""
 
 
 def _task_options() -> list[Option]:
@@ -30,6 +50,7 @@ OPTIONS = {
         *training.RUN_OPTIONS,
         *training.COHORT_OPTIONS,
         *optimization.OPTIONS[1:],
+        *aggregation.OPTIONS,
         *TASK_OPTIONS[1:],
     )
 }
@@ -73,7 +94,18 @@ def _preset(presets: Mapping[str, Mapping[str, Any]], given: Mapping[str, Any]) 
     layers += [server] if server != "fedavg" else []
     preset: dict[str, Any] = {"server_optimizer": SERVER_PARTS[server]}
     for layer in layers:
-        preset |= presets.get(layer, {})
+        preset |= presets.get(layer, _UNTUNED.get(layer, {}))
+    for part in set(parts) & _UNTUNED.keys():  # these change what the client's rate means
+        preset["client_learning_rate"] = presets.get(part, _UNTUNED[part])["client_learning_rate"]
+    if given.get("privacy") == "dp":
+        preset |= {
+            "sampling": "poisson",
+            "client_weighting": "uniform",
+            "clipping": "adaptive",
+            "clipping_quantile": 0.5,
+        }
+    if given.get("sampling") == "size":  # weighting by size too would count it twice
+        preset["client_weighting"] = "uniform"
     if server == "fedavgm":
         preset.setdefault("server_sgd_momentum", 0.9)
     tuned_for = preset.get("client_optimizer", "sgd")

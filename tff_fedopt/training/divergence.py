@@ -13,6 +13,8 @@ Health = Sequence[int]
 
 def updated(recent: Sequence[Health], metrics: Mapping[str, Any]) -> list[Health]:
     clients = metrics["client_work"]["clients"]
+    if not any(clients.values()):  # nobody came, which says nothing about the model
+        return list(recent)
     latest = metrics["round"]["rolled_back"], clients["valid"], clients["non_finite"]
     return [*recent, [int(count) for count in latest]][-WINDOW:]
 

@@ -1,6 +1,7 @@
 """A run's folders, laid out as google-research/federated's trainer lays them out."""
 
 import contextlib
+import importlib.util
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +14,6 @@ import tree
 from tff_fedopt import files
 from tff_fedopt.errors import InputError
 from tff_fedopt.training import tables
-from tff_fedopt.training.events import EventLog
 
 FORMAT = 1
 
@@ -67,12 +67,17 @@ class MetricsLog:
         self._renamed = outputs.renamed
         self._rounds = tables.RoundTable(outputs.metrics, last_round)
         self._clients = tables.RoundTable(outputs.results / "clients.metrics.csv", last_round)
-        self._events = EventLog(outputs.logdir, last_round + 1)
+        self._events = None
+        if importlib.util.find_spec("tensorboard"):  # an exported run's host may lack it
+            from tff_fedopt.training.events import EventLog
+
+            self._events = EventLog(outputs.logdir, last_round + 1)
 
     def append(self, round_number: int, row: tables.Row, clients: Sequence[tables.Row]) -> None:
         row = {self._renamed(name): value for name, value in row.items()}
         self._rounds.append([{"round_num": round_number, **row}])
-        self._events.append(round_number, row)
+        if self._events:
+            self._events.append(round_number, row)
         if clients:
             self._clients.append([{"round_num": round_number, **client} for client in clients])
 
@@ -81,4 +86,5 @@ class MetricsLog:
         self._clients.sync()
 
     def close(self) -> None:
-        self._events.close()
+        if self._events:
+            self._events.close()

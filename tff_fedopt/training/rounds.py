@@ -1,61 +1,19 @@
 """The one round loop, for any algorithm on any backend."""
 
 import concurrent.futures
-import dataclasses
 import time
-from collections.abc import Callable, Generator, Hashable, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tree
 
-from tff_fedopt import checks
 from tff_fedopt.errors import InputError
-from tff_fedopt.training import cohorts
+from tff_fedopt.runtime.keys import Keys
 from tff_fedopt.training.client_store import ClientStore
+from tff_fedopt.training.federation import Federation
 
 _CLIENTS_WEIGHED_AT_ONCE = 256
-
-
-@dataclasses.dataclass(frozen=True)
-class Federation:
-    """The clients of a run, and the rules by which they take part.
-
-    Attributes:
-      batches: from a client's number, the round and a number of epochs to its batches.
-    """
-
-    ids: Sequence[Hashable]
-    batches: Callable[[int, int, int], Any]
-    clients_per_round: int
-    seed: int
-    local_work: cohorts.LocalWork
-
-    def __post_init__(self) -> None:
-        checks.at_least(1, clients_per_round=self.clients_per_round)
-        checks.seed(seed=self.seed)
-        if self.clients_per_round > len(self.ids):
-            raise InputError(
-                f"clients_per_round is {self.clients_per_round}, but there are only "
-                f"{len(self.ids)} training clients."
-            )
-        if not self.jobs(1):
-            raise InputError("Dropping that share of stragglers leaves no client in a round.")
-
-    def jobs(self, round_number: int) -> list[cohorts.Job]:
-        cohort = cohorts.sample(len(self.ids), self.clients_per_round, self.seed, round_number)
-        return self.local_work.jobs(cohort, self.ids, self.seed, round_number)
-
-    def cohort(self, round_number: int) -> tuple[list[int], list[Any]]:
-        jobs, data = self.jobs(round_number), []
-        for job in jobs:
-            batches = self.batches(job.client, round_number, job.epochs)
-            data.append(batches if job.max_steps is None else batches.take(job.max_steps))
-        return [job.client for job in jobs], data
-
-    def expected_visitors(self, rounds: int) -> int:
-        missed = (1 - self.clients_per_round / len(self.ids)) ** rounds
-        return round(len(self.ids) * (1 - missed))
 
 
 class FinishedRound(NamedTuple):
@@ -71,10 +29,26 @@ class Rounds:
     """Runs a process's rounds. A round takes effect only once it is passed to `commit`."""
 
     def __init__(
-        self, process: Any, federation: Federation, store: ClientStore, state: Any, done: int
+        self,
+        process: Any,
+        federation: Federation,
+        store: ClientStore,
+        keys: Keys,
+        state: Any,
+        done: int,
     ):
         self.process, self.federation, self.store = process, federation, store
-        self.state, self.done = state, done
+        self.state, self.done, self._keys = state, done, keys
+        sampling = federation.sampling
+        if process.is_private and (
+            sampling.method != "poisson"
+            or sampling.groups > 1
+            or federation.local_work.straggler_fraction
+        ):
+            raise InputError(
+                "The privacy accounting needs each client to join and train independently of the "
+                "others: Poisson sampling, with no turns and no fixed share of stragglers."
+            )
         self._weights = np.full(len(federation.ids), np.nan, np.float32)
         self._blank = process.initial_client_state(0.0)
         self._total_weight = 0.0
@@ -92,7 +66,11 @@ class Rounds:
                 waited = time.perf_counter() - started
                 if number < last_round:
                     upcoming = reader.submit(self.federation.cohort, number + 1)
-                output = self._run(clients, data)
+                if not self.federation.local_work.is_equal:
+                    self._weigh(clients)
+                is_secret = self.process.is_private and self.federation.sampling.secret
+                with self._keys.of_round(None if is_secret else self.federation.seed, number):
+                    output = self._run(clients, data)
                 yield FinishedRound(number, clients, output, time.perf_counter() - started, waited)
 
     def commit(self, finished: FinishedRound) -> None:
@@ -103,8 +81,6 @@ class Rounds:
         self.state, self.done = output.state, finished.number
 
     def _run(self, clients: list[int], data: list[Any]) -> Any:
-        if not self.federation.local_work.is_equal:
-            self._weigh(clients)
         assignments = [
             {"salt": np.int64(position), "weight": self._weights[client]}
             for position, client in enumerate(clients)

@@ -13,13 +13,15 @@ import tqdm
 
 from tff_fedopt.data.clients import Clients, digest
 from tff_fedopt.errors import DivergedError, InputError
+from tff_fedopt.runtime.keys import Keys
 from tff_fedopt.settings.options import Settings
 from tff_fedopt.settings.resolve import changed_settings
 from tff_fedopt.training import divergence, scoring, tables
 from tff_fedopt.training.checkpoints import Checkpoint, Checkpoints
+from tff_fedopt.training.federation import Federation
 from tff_fedopt.training.interrupts import Interrupted, Interrupts
 from tff_fedopt.training.outputs import MetricsLog, Outputs
-from tff_fedopt.training.rounds import Federation, FinishedRound, Rounds
+from tff_fedopt.training.rounds import FinishedRound, Rounds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +35,13 @@ class Experiment:
     process: Any
     initial_state: Any
     federation: Federation
+    keys: Keys
     scorer: scoring.Scorer
     validation: Clients
     test: Clients
     data_fingerprint: str
     save_model: Callable[[Any, Path], None]
-    facts: dict[str, Any]
+    facts: Callable[[], dict[str, Any]]
 
 
 def run(
@@ -107,13 +110,18 @@ class _Run:
         visitors = federation.expected_visitors(settings.total_rounds)
         store.check_room(visitors, process.client_state_bytes)
         state = checkpoint.restore(state) if checkpoint else state
-        self._rounds = Rounds(process, federation, store, state, notes["round"])
+        self._rounds = Rounds(process, federation, store, experiment.keys, state, notes["round"])
         self._validation_clients = scoring.sample_clients(
             experiment.validation, settings.num_validation_examples, settings.seed
         )
         self._validated: tuple[Any, scoring.Score] | None = None
         self._interrupts = Interrupts()
         cleanup.enter_context(self._interrupts.held())
+        spent = experiment.facts().get("privacy", {"rounds": settings.total_rounds})
+        if settings.total_rounds > spent["rounds"]:
+            raise InputError(
+                f"Epsilon was worked out for {spent['rounds']} rounds. Export again for more."
+            )
         outputs.summary.unlink(missing_ok=True)
         outputs.write_settings(settings)
         # Round 0's row is written afresh whenever a run starts from there.
@@ -233,7 +241,7 @@ class _Run:
                 "rounds": rounds,
                 "seconds_per_round": (seconds["training"] + seconds["data"]) / rounds,
                 "weights_sha256": digest(self._rounds.state.global_model_weights),
-                **self._experiment.facts,
+                **self._experiment.facts(),
                 **{name: total for name, total in totals.items() if "/" not in name},
                 "seconds": seconds,
                 "settings": dict(self._settings),

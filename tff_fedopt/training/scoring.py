@@ -47,9 +47,7 @@ class Scorer:
         reports, rows = [], []
         for start in range(0, len(clients), _CLIENTS_AT_ONCE):
             group = clients[start : start + _CLIENTS_AT_ONCE]
-            result = self.evaluate(
-                weights, [Batches.of(split.examples(c), _BATCH_SIZE) for c in group]
-            )
+            result = self.evaluate(weights, [batches_of(split, c) for c in group])
             reports.append(result.report)
             rows += client_rows([split.ids[c] for c in group], result.client_metrics)
         metrics = tables.flatten(self.finalize(tree.map_structure(_sum, *reports)))
@@ -60,6 +58,10 @@ class Scorer:
             metrics[f"{name}_median"] = np.median(worst_first)
             metrics[f"{name}_worst_tenth"] = worst_first[: math.ceil(len(rows) / 10)].mean()
         return Score(metrics, rows)
+
+
+def batches_of(split: Clients, client: int) -> Batches:
+    return Batches.of(split.examples(client), _BATCH_SIZE)
 
 
 def client_rows(ids: Sequence[Any], metrics: Sequence[Any]) -> list[dict[str, Any]]:

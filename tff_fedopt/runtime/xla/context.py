@@ -91,7 +91,6 @@ def _reader(leaf_type: tff.Type) -> Callable[[Any], Any]:
 
 
 def _flat_batches(sequence: Any, element: Any) -> Batches:
-    """With a list of arrays, in the order of the type."""
     if isinstance(sequence, Batches):
         return dataclasses.replace(sequence, arrays=element.split(sequence.arrays))
     nothing = [

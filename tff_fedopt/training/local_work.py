@@ -1,4 +1,4 @@
-"""Who takes part in a round, and how much each does: a function of the seed and the round."""
+"""How much each client does in a round: a function of the seed and the round."""
 
 import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
@@ -8,15 +8,6 @@ import numpy as np
 
 from tff_fedopt import checks, seeds
 from tff_fedopt.errors import InputError
-
-_MODULUS, _MULTIPLIER = 2**31 - 1, 16807
-
-
-def sample(population: int, size: int, seed: int, round_number: int) -> np.ndarray:
-    """Uniformly without replacement; the cohorts of google-research/federated's trainer."""
-    start = int(np.random.RandomState(seed).randint(1, _MODULUS - 1))
-    stream = np.random.RandomState(pow(_MULTIPLIER, round_number, _MODULUS) * start % _MODULUS)
-    return stream.choice(population, size, replace=False)
 
 
 class Job(NamedTuple):
@@ -61,11 +52,13 @@ class LocalWork:
         unequal = self.max_epochs or self.max_steps or self.straggler_fraction
         return not (unequal or isinstance(self.epochs, Mapping))
 
+    def on_time(self, cohort_size: int) -> int:
+        return round(cohort_size * (1 - self.straggler_fraction))
+
     def jobs(
         self, cohort: np.ndarray, ids: Sequence[Hashable], seed: int, round_number: int
     ) -> list[Job]:
         rng = seeds.generator(seed, "local work", round_number)
-        on_time = round(len(cohort) * (1 - self.straggler_fraction))
         jobs = []
         for client, rank in zip(cohort.tolist(), rng.permutation(len(cohort)), strict=True):
             epochs, steps = self.epochs, self.max_steps
@@ -75,7 +68,7 @@ class LocalWork:
                 epochs = epochs[ids[client]]
             if self.max_epochs:
                 epochs = int(rng.integers(epochs, self.max_epochs + 1))
-            if rank >= on_time:
+            if rank >= self.on_time(len(cohort)):
                 if self.drop_stragglers:
                     continue
                 epochs = int(rng.integers(1, epochs))

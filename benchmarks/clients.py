@@ -1,0 +1,17 @@
+"""A workload's clients as tff_fedopt's tasks hold theirs: slices of shared, read-only arrays."""
+
+import numpy as np
+import workloads as W
+
+from tff_fedopt.data.batches import Batches
+from tff_fedopt.data.clients import ArrayClients
+
+
+def clients_of(w):
+    columns = zip(*(w.client(client, sparse=True) for client in range(W.POOL)), strict=True)
+    arrays = [
+        np.concatenate(c, dtype=np.int32 if c[0].dtype == np.int64 else None) for c in columns
+    ]
+    x = tuple(arrays[:2]) if w.name == "so_tag" else arrays[0]
+    clients = ArrayClients([], w.sizes(), (x, arrays[-1]))
+    return [Batches.of(clients.examples(client), w.batch_size) for client in range(W.POOL)]

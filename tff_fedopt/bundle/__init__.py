@@ -1,0 +1,1 @@
+"""Exported runs. All but `export` and `recording` need only JAX and NumPy."""

@@ -1,0 +1,21 @@
+"""The privacy that a run has spent."""
+
+import dp_accounting
+
+from tff_fedopt import checks
+
+ASSUMPTION = (
+    "Each client joins each round independently, with the sampling rate, and the cohorts stay "
+    "secret. Neighbouring data sets differ by one whole client. It covers the model, not the "
+    "metrics."
+)
+
+
+def epsilon(noise_multiplier: float, sampling_rate: float, rounds: int, delta: float) -> float:
+    """By Renyi accounting of the Poisson-sampled Gaussian mechanism."""
+    checks.positive(noise_multiplier=noise_multiplier, delta=delta)
+    checks.fraction(sampling_rate=sampling_rate, delta=delta)
+    noise = dp_accounting.GaussianDpEvent(noise_multiplier)
+    accountant = dp_accounting.rdp.RdpAccountant()
+    accountant.compose(dp_accounting.PoissonSampledDpEvent(sampling_rate, noise), rounds)
+    return float(accountant.get_epsilon(delta))
