@@ -1,5 +1,6 @@
-"""Rewrites of loop bodies that leave results as they are and make up for gaps in TensorFlow."""
+"""Rewrites of loop bodies that make up for gaps in TensorFlow, and change at most rounding."""
 
+import collections
 from typing import Any
 
 import tensorflow as tf
@@ -19,6 +20,7 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
         for loop in [node for node in owner if node.op.endswith("While")]:
             body = functions[loop.attr["body"].func.name]
             _pair_max_pools(body)
+            _scale_before_products(body)
             for position in range(len(body.signature.input_arg)):
                 if _scatter_in_place(body, position):
                     copy = owner.add(
@@ -44,12 +46,11 @@ def _scatter_in_place(body: Any, position: int) -> bool:
     if scatter is None or scatter.op not in _IN_PLACE or scatter.input[0] != argument:
         return False
     readers = [node for node in body.node_def if argument in node.input and node is not scatter]
-    uses = [*body.ret.values(), *(name for node in body.node_def for name in node.input)]
     indices = by_name.get(nodes.producer(scatter.input[1]))
     shapes = nodes.shapes_attr(indices, "_output_shapes") if indices else []
     whole_rows = len(shapes) == 1 and shapes[0].is_subtype_of(tf.TensorShape([None, 1]))
     # Nothing else may hold on to the tensor, before or after.
-    unshared = argument not in body.ret.values() and uses.count(body.ret[result]) == 1
+    unshared = argument not in body.ret.values() and _uses(body)[body.ret[result]] == 1
     if not (whole_rows and unshared and {reader.op for reader in readers} <= _COPYING_READERS):
         return False
     cast = body.node_def.add(name=f"{scatter.name}/int32", op="Cast", input=[scatter.input[1]])
@@ -61,6 +62,39 @@ def _scatter_in_place(body: Any, position: int) -> bool:
     del scatter.attr["Tindices"]
     body.ret[result] = f"{scatter.name}:y:0"
     return True
+
+
+def _scale_before_products(body: Any) -> None:
+    """`rate * (x' dy)` as `x' (rate * dy)`, which spares a pass over a dense layer's gradient."""
+    by_name = {node.name: node for node in body.node_def}
+    parameters = zip(body.signature.input_arg, nodes.parameter_specs(body), strict=True)
+    scalars = {parameter.name for parameter, spec in parameters if spec.shape.rank == 0}
+    uses, replaced = _uses(body), {}
+    for scaling in list(body.node_def):
+        is_result = f"{scaling.name}:z:0" in body.ret.values()
+        if scaling.op != "Mul" or scaling.input[0] not in scalars or is_result:
+            continue
+        product = by_name.get(nodes.producer(scaling.input[1]))
+        if (
+            product
+            and product.op == "MatMul"
+            and product.attr["transpose_a"].b
+            and uses[scaling.input[1]] == 1
+        ):
+            scaled = body.node_def.add(
+                name=f"{product.name}/scaled", op="Mul", input=[scaling.input[0], product.input[1]]
+            )
+            scaled.attr["T"].type = scaling.attr["T"].type
+            product.input[1] = f"{scaled.name}:z:0"
+            replaced[f"{scaling.name}:z:0"] = scaling.input[1]
+    for node in body.node_def:
+        node.input[:] = [replaced.get(name, name) for name in node.input]
+
+
+def _uses(body: Any) -> collections.Counter[str]:
+    return collections.Counter(
+        [*body.ret.values(), *(name for node in body.node_def for name in node.input)]
+    )
 
 
 def _pair_max_pools(body: Any) -> None:
