@@ -11,22 +11,33 @@ py_library(
     srcs = [
         "tff_fedopt/__init__.py",
         "tff_fedopt/aggregators/__init__.py",
-        "tff_fedopt/aggregators/fed_nova.py",
+        "tff_fedopt/aggregators/normalised.py",
+        "tff_fedopt/aggregators/safe.py",
         "tff_fedopt/aggregators/weighted.py",
         "tff_fedopt/algorithms.py",
         "tff_fedopt/assembly/__init__.py",
         "tff_fedopt/assembly/experiment.py",
         "tff_fedopt/assembly/process.py",
         "tff_fedopt/assembly/saved_models.py",
+        "tff_fedopt/bundle/__init__.py",
+        "tff_fedopt/bundle/export.py",
+        "tff_fedopt/bundle/main.py",
+        "tff_fedopt/bundle/programs.py",
+        "tff_fedopt/bundle/recording.py",
+        "tff_fedopt/bundle/tree_on_jax.py",
         "tff_fedopt/checks.py",
         "tff_fedopt/cli/__init__.py",
+        "tff_fedopt/cli/bundled.py",
         "tff_fedopt/cli/data.py",
+        "tff_fedopt/cli/export.py",
         "tff_fedopt/cli/flags.py",
         "tff_fedopt/cli/main.py",
         "tff_fedopt/cli/startup.py",
         "tff_fedopt/cli/train.py",
         "tff_fedopt/client_work/__init__.py",
         "tff_fedopt/client_work/corrections.py",
+        "tff_fedopt/client_work/diagnostics.py",
+        "tff_fedopt/client_work/mime.py",
         "tff_fedopt/client_work/passes.py",
         "tff_fedopt/client_work/path_length.py",
         "tff_fedopt/client_work/process.py",
@@ -58,6 +69,7 @@ py_library(
         "tff_fedopt/data/sources/table.py",
         "tff_fedopt/data/sources/tfds.py",
         "tff_fedopt/data/stackoverflow.py",
+        "tff_fedopt/data/stored.py",
         "tff_fedopt/errors.py",
         "tff_fedopt/evaluation.py",
         "tff_fedopt/files.py",
@@ -65,37 +77,63 @@ py_library(
         "tff_fedopt/graphs/__init__.py",
         "tff_fedopt/graphs/nodes.py",
         "tff_fedopt/graphs/randomness.py",
+        "tff_fedopt/graphs/reductions.py",
         "tff_fedopt/graphs/replay.py",
+        "tff_fedopt/graphs/scope.py",
         "tff_fedopt/graphs/sequences.py",
         "tff_fedopt/graphs/variables.py",
+        "tff_fedopt/graphs/walker.py",
         "tff_fedopt/installation.py",
+        "tff_fedopt/lowering/__init__.py",
+        "tff_fedopt/lowering/array_ops.py",
+        "tff_fedopt/lowering/interpreter.py",
+        "tff_fedopt/lowering/list_ops.py",
+        "tff_fedopt/lowering/math_ops.py",
+        "tff_fedopt/lowering/padding.py",
+        "tff_fedopt/lowering/philox.py",
+        "tff_fedopt/lowering/static.py",
         "tff_fedopt/model_view.py",
         "tff_fedopt/models/__init__.py",
         "tff_fedopt/models/emnist.py",
-        "tff_fedopt/models/language.py",
+        "tff_fedopt/models/lstm.py",
         "tff_fedopt/models/objectives.py",
         "tff_fedopt/models/own_data.py",
         "tff_fedopt/models/resnet.py",
+        "tff_fedopt/models/tags.py",
+        "tff_fedopt/models/tokens.py",
         "tff_fedopt/optimizers.py",
         "tff_fedopt/plugins.py",
+        "tff_fedopt/privacy.py",
         "tff_fedopt/private.py",
         "tff_fedopt/processes.py",
         "tff_fedopt/refusals.py",
         "tff_fedopt/runtime/__init__.py",
         "tff_fedopt/runtime/backends.py",
         "tff_fedopt/runtime/cohort.py",
+        "tff_fedopt/runtime/compiled.py",
         "tff_fedopt/runtime/feeding.py",
         "tff_fedopt/runtime/kernel.py",
+        "tff_fedopt/runtime/keys.py",
         "tff_fedopt/runtime/plan.py",
+        "tff_fedopt/runtime/rewrites.py",
+        "tff_fedopt/runtime/segments.py",
         "tff_fedopt/runtime/sessions.py",
         "tff_fedopt/runtime/steps.py",
         "tff_fedopt/runtime/stock.py",
+        "tff_fedopt/runtime/structure.py",
         "tff_fedopt/runtime/threads.py",
         "tff_fedopt/runtime/tracing.py",
         "tff_fedopt/runtime/values.py",
+        "tff_fedopt/runtime/xla/__init__.py",
+        "tff_fedopt/runtime/xla/compilation_cache.py",
+        "tff_fedopt/runtime/xla/context.py",
+        "tff_fedopt/runtime/xla/programs.py",
+        "tff_fedopt/runtime/xla/runner.py",
+        "tff_fedopt/runtime/xla/staging.py",
         "tff_fedopt/schedules.py",
         "tff_fedopt/seeds.py",
         "tff_fedopt/settings/__init__.py",
+        "tff_fedopt/settings/aggregation.py",
         "tff_fedopt/settings/optimization.py",
         "tff_fedopt/settings/options.py",
         "tff_fedopt/settings/resolve.py",
@@ -117,16 +155,19 @@ py_library(
         "tff_fedopt/tasks/synthetic.py",
         "tff_fedopt/tasks/task.py",
         "tff_fedopt/tensors.py",
+        "tff_fedopt/traffic.py",
         "tff_fedopt/training/__init__.py",
         "tff_fedopt/training/checkpoints.py",
         "tff_fedopt/training/client_store.py",
-        "tff_fedopt/training/cohorts.py",
         "tff_fedopt/training/divergence.py",
         "tff_fedopt/training/events.py",
+        "tff_fedopt/training/federation.py",
         "tff_fedopt/training/interrupts.py",
+        "tff_fedopt/training/local_work.py",
         "tff_fedopt/training/outputs.py",
         "tff_fedopt/training/rounds.py",
         "tff_fedopt/training/run.py",
+        "tff_fedopt/training/sampling.py",
         "tff_fedopt/training/scoring.py",
         "tff_fedopt/training/tables.py",
     ],
@@ -160,6 +201,17 @@ py_library(
 )
 
 py_test(
+    name = "test_backends_agree",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_backends_agree.py",
+    ],
+    args = ["tests/test_backends_agree.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
     name = "test_closed_forms",
     main = "tests/run_pytest.py",
     srcs = [
@@ -171,6 +223,28 @@ py_test(
 )
 
 py_test(
+    name = "test_combinations",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_combinations.py",
+    ],
+    args = ["tests/test_combinations.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_corrected_adam",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_corrected_adam.py",
+    ],
+    args = ["tests/test_corrected_adam.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
     name = "test_csv",
     main = "tests/run_pytest.py",
     srcs = [
@@ -178,6 +252,17 @@ py_test(
         "tests/test_csv.py",
     ],
     args = ["tests/test_csv.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_export",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_export.py",
+    ],
+    args = ["tests/test_export.py"],
     deps = [":test_helpers"],
 )
 
@@ -259,6 +344,17 @@ py_test(
 )
 
 py_test(
+    name = "test_safe_aggregation",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_safe_aggregation.py",
+    ],
+    args = ["tests/test_safe_aggregation.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
     name = "test_settings",
     main = "tests/run_pytest.py",
     srcs = [
@@ -288,5 +384,16 @@ py_test(
         "tests/test_trainer.py",
     ],
     args = ["tests/test_trainer.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_xla_backend",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_xla_backend.py",
+    ],
+    args = ["tests/test_xla_backend.py"],
     deps = [":test_helpers"],
 )

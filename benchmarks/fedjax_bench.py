@@ -1,4 +1,4 @@
-"""FedAdam in FedJAX (fed_avg with its Adam server optimizer). Usage: fedjax_bench.py WORKLOAD ROUNDS"""
+"""FedAdam in FedJAX: fed_avg with server Adam. Usage: fedjax_bench.py WORKLOAD ROUNDS"""
 
 import sys
 

@@ -55,9 +55,8 @@ def main():
             losses[name] = metrics["client_work"]["train"]["loss"]
     seconds = {name: statistics.median(values[2:]) for name, values in times.items()}
     for name, value in seconds.items():
-        print(
-            f"{name}: {value:.4f} s a round, {seconds['stock TFF'] / value:.1f}x, loss {losses[name]:.5f}"
-        )
+        ratio = seconds["stock TFF"] / value
+        print(f"{name}: {value:.4f} s a round, {ratio:.1f}x, loss {losses[name]:.5f}")
 
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ def main(w, rounds):
         trained.append(c)
         return datasets[c]
 
-    # With several workers, pfl draws 10,000 users ahead in a subprocess; keep that off the timed rounds.
+    # With several workers, pfl draws 10,000 users ahead; keep that off the timed rounds.
     federated_dataset._INITIAL_USER_SAMPLES_CACHE_SIZE = 100
     schedule = w.schedule(rounds)
     order = itertools.cycle(itertools.chain(*schedule))

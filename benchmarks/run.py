@@ -1,7 +1,8 @@
 """Times tff_fedopt beside its peers, taking turns, and prints a Markdown table.
 
-Each peer runs at each of its settings, and is shown at its best. The final loss shows that all did
-the same work; the CNN's differs by dropout, and stock TFF's by where its Adam puts epsilon.
+Each peer runs at each of its settings, and is shown at its best; one far behind the fastest peer is
+not repeated. The final loss shows that all did the same work: the CNN's differs by dropout, and
+stock TFF's by where its Adam puts epsilon.
 """
 
 import argparse
@@ -67,13 +68,20 @@ def median(runs, key="steady_s_per_round"):
     return statistics.median(run[key] for run in runs)
 
 
+def is_far_behind(own, runs):
+    peers = [results for name in runs if name != OURS for results in runs[name].values()]
+    return median(own) > 1.8 * min(map(median, peers))
+
+
 def measure(workload, clients, field, arguments):
     """Each contestant's runs at its best setting."""
     runs = collections.defaultdict(lambda: collections.defaultdict(list))
     rounds = arguments.rounds or (4 if clients else ROUNDS[workload])
-    for _ in range(arguments.repeats):
+    for repeat in range(arguments.repeats):
         for name, (python, script, settings) in field.items():
             for options in settings:
+                if repeat and name != OURS and is_far_behind(runs[name][str(options)], runs):
+                    continue
                 result = run_once(python, script, workload, rounds, options | {"CLIENTS": clients})
                 runs[name][str(options)].append(result)
     return {name: min(by_setting.values(), key=median) for name, by_setting in runs.items()}

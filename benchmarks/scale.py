@@ -134,10 +134,11 @@ def scaffold(folder):
         return {f"{client:04}": [next(examples) for _ in range(2)] for client in range(count)}
 
     def writing_a_checkpoint():
-        checkpoints = folder / "checkpoints" / "killed"
-        return (checkpoints / "round_00000600.npz").exists() and (
-            checkpoints / ".draft.round_00000650.npz"
-        ).exists()
+        metrics = folder / "results/killed/experiment.metrics.csv"
+        if not (metrics.exists() and "\n650," in metrics.read_text()):
+            return False
+        time.sleep(0.5)
+        return not (folder / "checkpoints/killed/round_00000650.npz").exists()
 
     sample_files.write_database(
         folder / "emnist_all.sqlite", {"all_train": clients(3400), "all_test": clients(10)}

@@ -30,6 +30,8 @@ SPELLINGS = [
     lambda v: f"{v:_.2f} €".replace(".", ",").replace("_", "\u202f").replace("-", "\u2212"),
     lambda v: f"${v:,.2f}" if v > 0 else f"(${-v:,.2f})",
     lambda v: f"{100 * v:.0f}%",
+    lambda v: f"{v} mg/dL",
+    lambda v: f"{abs(v)}{'-' * (v < 0)}",
 ]
 
 
@@ -114,12 +116,23 @@ def test_every_way_of_saving_reads_the_same(
             "line 2, column 'age': '01/02/2024' could have the day or the month first",
         ),
         ("a,13/02/2024,x\nb,02/13/2024,y", "line 3, column 'age': '02/13/2024' is not a date"),
+        ("a,80 kg,x\nb,170 lb,y", "line 3, column 'age': '170 lb' has another unit"),
         ("", "no rows below its header"),
     ],
 )
 def test_a_bad_cell_is_named(tmp_path, rows, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, f"site,age,outcome\n{rows}\n")
+
+
+def test_columns_with_nothing_to_learn_are_left_out_aloud(tmp_path, caplog):
+    rows = "".join(f"a,{n},,patient {n},{n % 2}\n" for n in range(20))
+    (age,) = read(tmp_path, f"site,age,notes,id,outcome\n{rows}").x.features
+    assert (
+        age.name == "age"
+        and "'notes' is empty" in caplog.text
+        and "'id' has different" in caplog.text
+    )
 
 
 def test_options_settle_what_is_ambiguous(tmp_path):

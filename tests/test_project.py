@@ -2,8 +2,8 @@
 
 import os
 import subprocess
-
 import tomllib
+
 from helpers import ROOT
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name

@@ -138,7 +138,8 @@ def test_the_seed_decides_rounding_but_not_private_noise():
 
     assert twice(aggregators.robust(compression_bits=2))
     assert not twice(aggregators.private(1.0, 1))
-    assert twice(aggregators.private(1.0, 1), sampling=Sampling("poisson"))
+    assert not twice(aggregators.private(1.0, 1), sampling=Sampling("poisson"))
+    assert twice(aggregators.private(1.0, 1), sampling=Sampling("poisson", secret=False))
 
 
 def draws(sampling, size, rounds=2000):

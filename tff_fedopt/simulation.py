@@ -61,7 +61,7 @@ def simulate(
       clients_per_round: by default, all.
       seed: decides the cohorts, local work and shuffling.
       batch_size: needed for arrays, which are also shuffled, and for datasets not yet batched.
-      sampling: by default uniform; or, for a private process, Poisson and secret.
+      sampling: by default uniform; or, for a private process, Poisson.
       local_work: by default one epoch.
       state: to start from, in place of `process.initialize()`. Clients start afresh.
       on_round: called after each round with its number, the state and the metrics.
@@ -99,7 +99,9 @@ def simulate(
         )
 
     size = len(ids) if clients_per_round is None else clients_per_round
-    sampling = sampling or (Sampling("poisson", secret=True) if process.is_private else Sampling())
+    sampling = sampling or Sampling("poisson" if process.is_private else "uniform")
+    if sampling.secret is None:
+        sampling = dataclasses.replace(sampling, secret=process.is_private)
     federation = Federation(
         ids, batches, sizes, size, seed, seed, sampling, local_work or LocalWork()
     )

@@ -65,7 +65,7 @@ def private(
 ) -> Factory:
     """Clipped updates and Gaussian noise, summed and divided by `clients_per_round`.
 
-    With a `fixed` norm, each entry's noise is `noise_multiplier * clipping_norm / clients_per_round`.
+    With a `fixed` norm, the noise is `noise_multiplier * clipping_norm / clients_per_round`.
     An `adaptive` norm spends part of the same budget on counting the clipped updates.
     """
     checks.one_of(_MODES[1:], **{"clipping, under differential privacy,": clipping})

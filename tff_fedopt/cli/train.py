@@ -41,7 +41,9 @@ def run_and_report(
         facts = experiment.facts()
         print("Data: {data}.\nBackend: {backend} ({device}).".format_map(facts), file=sys.stderr)
         if "privacy" in facts:
-            line = "Privacy: epsilon {epsilon:.3g} at delta {delta:.2g} after {rounds} rounds. {assumption}"
+            line = (
+                "Privacy: epsilon {epsilon:.3g}, delta {delta:.2g}, {rounds} rounds. {assumption}"
+            )
             print(line.format_map(facts["privacy"]), file=sys.stderr)
         return experiment
 

@@ -87,8 +87,8 @@ class Interpreter(Walker):
         def branch(name: str) -> Any:
             return lambda: [static.traced(value) for value in self._call(None, name, arguments)]
 
-        index = jnp.asarray(static.traced(selector), jnp.int32)
-        return lax.switch(jnp.where(index < 0, len(names), index), list(map(branch, names)))
+        chosen = jnp.asarray(static.traced(selector), jnp.int32)
+        return lax.switch(jnp.where(chosen < 0, len(names), chosen), list(map(branch, names)))
 
     def _while(self, node: Node, state: list[Any]) -> list[Any]:
         condition, body = (node.attr[name].func.name for name in ("cond", "body"))

@@ -127,7 +127,11 @@ def _keyed(draw: Callable[..., Any]) -> Callable[..., Any]:
     return op
 
 
-_DRAWS = {"Uniform": philox.uniform, "Normal": philox.normal, "UniformInt": philox.integers}
+_DRAWS: dict[str, Callable[..., Any]] = {
+    "Uniform": philox.uniform,
+    "Normal": philox.normal,
+    "UniformInt": philox.integers,
+}
 OPS: dict[str, Callable[..., Any]] = {
     **{f"StatelessRandom{name}": _seeded(draw) for name, draw in _DRAWS.items()},
     **{f"StatelessRandom{name}V2": _keyed(draw) for name, draw in _DRAWS.items()},

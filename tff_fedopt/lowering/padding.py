@@ -117,7 +117,7 @@ class _Evaluator:
             x = jnp.where(valid, x, jnp.asarray(fill, x.dtype))
         return x
 
-    def _equation(self, equation: core.JaxprEqn, inputs: list[Any]) -> Any:
+    def _equation(self, equation: Any, inputs: list[Any]) -> Any:
         name, params = equation.primitive.name, equation.params
         avals = [atom.aval for atom in equation.invars]
         match name:
@@ -222,7 +222,7 @@ def _ignores_padding(
         return all(params["window_dimensions"][axis] == 1 for axis in axes)
     if name.startswith("cum"):
         return not (params["reverse"] and params["axis"] in axes)
-    along = {
+    along: dict[str, Any] = {
         "rev": params.get("dimensions"),
         "sort": [params.get("dimension")],
         "top_k": [avals[0].ndim - 1],

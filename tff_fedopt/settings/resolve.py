@@ -23,7 +23,7 @@ _ADAPTIVE_CLIENTS = {
     "client_learning_rate": 0.01,
     "server_learning_rate": 1.0,
 }
-_UNTUNED = {
+_UNTUNED: dict[str, dict[str, Any]] = {
     "mime": _MIME,
     "mimelite": _MIME,
     "local_correction": _ADAPTIVE_CLIENTS | {"server_learning_rate": 30.0},
@@ -93,10 +93,11 @@ def _preset(presets: Mapping[str, Mapping[str, Any]], given: Mapping[str, Any]) 
     layers = ["all", "fedavg", *sorted(set(parts) - set(SERVER_PARTS))]
     layers += [server] if server != "fedavg" else []
     preset: dict[str, Any] = {"server_optimizer": SERVER_PARTS[server]}
+    presets = {name: _UNTUNED.get(name, {}) | dict(presets.get(name, {})) for name in layers}
     for layer in layers:
-        preset |= presets.get(layer, _UNTUNED.get(layer, {}))
+        preset |= presets[layer]
     for part in set(parts) & _UNTUNED.keys():  # these change what the client's rate means
-        preset["client_learning_rate"] = presets.get(part, _UNTUNED[part])["client_learning_rate"]
+        preset["client_learning_rate"] = presets[part]["client_learning_rate"]
     if given.get("privacy") == "dp":
         preset |= {
             "sampling": "poisson",

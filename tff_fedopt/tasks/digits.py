@@ -5,10 +5,21 @@ import numpy as np
 from tff_fedopt.data.examples import Examples
 from tff_fedopt.settings.options import Settings
 from tff_fedopt.tasks import pooled
-from tff_fedopt.tasks.task import Task, TaskKind
+from tff_fedopt.tasks.task import Presets, Task, TaskKind, rates
 
 _COMMON = {"num_clients": 30, "partition_alpha": 0.1, "client_batch_size": 10, "total_rounds": 100}
-_PRESETS = {**pooled.PRESETS, "all": _COMMON}
+_PRESETS: Presets = {
+    "all": _COMMON,
+    "fedavg": rates(0.3, 2.0),
+    "fedavgm": rates(0.3, 0.3),
+    "fedadam": rates(0.3, 0.03, server_adam_epsilon=1e-3),
+    "fedyogi": rates(0.3, 0.03, server_yogi_epsilon=1e-3),
+    "fedadagrad": rates(0.3, 0.1, server_adagrad_epsilon=1e-3),
+    "mime": rates(0.01),
+    "mimelite": rates(0.01),
+    "local_correction": rates(0.03, 100.0),
+    "joint_correction": rates(0.03),
+}
 
 
 def _load(settings: Settings) -> Task:

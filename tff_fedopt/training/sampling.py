@@ -27,14 +27,15 @@ class Sampling:
       dropout: the chance that a drawn client does not report.
       groups: clients are split into this many groups, which are available in turns.
       rounds_per_turn: how long each turn lasts.
-      secret: draw from the system's entropy and not the seed, as differential privacy needs.
+      secret: draw from the system's entropy and not the seed. By default a private process
+        does, and then so does its noise.
     """
 
     method: str = "uniform"
     dropout: float = 0.0
     groups: int = 1
     rounds_per_turn: int = 1
-    secret: bool = False
+    secret: bool | None = None
 
     def __post_init__(self) -> None:
         checks.one_of(("uniform", "size", "poisson"), sampling=self.method)

@@ -13,6 +13,7 @@ from tff_fedopt.data.sources.csv_file import Column
 
 _MISSING = pa.array(["", "-", "?", ".", "na", "n/a", "#n/a", "nan", "null"], pa.large_string())
 _SPACES = "[ '\u2019\u00a0\u2009\u202f]"
+_WITH_UNIT = r"^(?P<amount>[-+]?[\d.,]*\d) ?(?P<unit>[\pL°][\pL/²³]{0,9})$"
 _DAY_FORMS = [
     r"\d{1,4}[-/.]\d{1,2}[-/.]\d{2,4}",
     r"\d{1,2}[-. ]+[a-z]{3,9}[-., ]+\d{2,4}",
@@ -35,10 +36,28 @@ def missing(column: Column) -> np.ndarray:
     return np.asarray(pc.is_in(pc.utf8_lower(column.cells), _MISSING))
 
 
-def _bare(cells: pa.Array) -> pa.Array:
-    """Without currency signs, and with an ordinary minus."""
-    if not _matches(cells, r"[^-\d.,]").any():
-        return cells
+def _without_unit(column: Column) -> pa.Array:
+    """If every cell is an amount with a unit, as in `81.5 kg`."""
+    present, parts = ~missing(column), pc.extract_regex(column.cells, _WITH_UNIT)
+    if not present.any() or not np.asarray(parts.is_valid())[present].all():
+        return column.cells
+    units = np.asarray(pc.utf8_lower(parts.field("unit")))
+    if not (other := present & (units != units[present][0])).any():
+        return pc.if_else(present, parts.field("amount"), column.cells)
+    if _matches(column.cells, " ").any():  # unlike 1st and 2nd, or stages 3a and 3b
+        raise column.error(
+            other,
+            "has another unit than the cells above. Convert it, or name the column in "
+            "--categorical_columns.",
+        )
+    return column.cells
+
+
+def _bare(column: Column) -> pa.Array:
+    """Without currency signs and units, and with an ordinary minus."""
+    if not _matches(column.cells, r"[^-\d.,]|.-$").any():
+        return column.cells
+    cells = _without_unit(column)
     for pattern, replacement in (
         ("\u2212", "-"),
         ("[ \u00a0]*[$€£¥][ \u00a0]*", ""),
@@ -53,7 +72,7 @@ class Numbers:
     """Which cells of a column are numbers, with a decimal point and with a decimal comma."""
 
     def __init__(self, column: Column):
-        self.column, self._text = column, _bare(column.cells)
+        self.column, self._text = column, _bare(column)
         self.valid = {mark: _matches(self._text, _number_pattern(mark)) for mark in ".,"}
         self.either = self.valid["."] | self.valid[","]
 

@@ -121,11 +121,12 @@ def no_such_column(path: Path, name: str, names: list[str]) -> InputError:
 
 def _cells(layout: Layout) -> list[pa.Array]:
     names = [str(number) for number in range(len(layout.header))]
+    body = pa.BufferOutputStream()  # Arrow's threads abort if they free a Python buffer at exit
     with layout.path.open(encoding=layout.encoding) as file:
-        body = "".join(itertools.islice(file, layout.header_line, None)).encode()
+        body.write("".join(itertools.islice(file, layout.header_line, None)).encode())
     try:
         table = pyarrow.csv.read_csv(
-            pa.py_buffer(body),
+            body.getvalue(),
             pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(delimiter=layout.separator, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),

@@ -39,6 +39,9 @@ def read(path: Path, schema: Schema) -> Examples:
     if len(set(map(key, roles))) < len(roles):
         raise InputError("A column can be only one of the label, the client and those ignored.")
     feature_keys = sorted(columns.keys() - map(key, roles))
+    for name in [name for name in feature_keys if cells.missing(columns[name]).all()]:
+        logging.warning("Column %r is empty, so it is no feature.", columns[name].name)
+        feature_keys.remove(name)
     typed = {*feature_keys, key(schema.label)} - set(map(key, schema.categorical))
     numbers = {name: cells.Numbers(columns[name]) for name in sorted(typed)}
     numbers = {name: column for name, column in numbers.items() if column.either.any()}
