@@ -28,11 +28,15 @@ py_library(
         "tff_fedopt/checks.py",
         "tff_fedopt/cli/__init__.py",
         "tff_fedopt/cli/bundled.py",
+        "tff_fedopt/cli/compare.py",
         "tff_fedopt/cli/data.py",
         "tff_fedopt/cli/export.py",
         "tff_fedopt/cli/flags.py",
         "tff_fedopt/cli/main.py",
+        "tff_fedopt/cli/report.py",
         "tff_fedopt/cli/startup.py",
+        "tff_fedopt/cli/study.py",
+        "tff_fedopt/cli/sweep.py",
         "tff_fedopt/cli/train.py",
         "tff_fedopt/client_work/__init__.py",
         "tff_fedopt/client_work/corrections.py",
@@ -139,6 +143,15 @@ py_library(
         "tff_fedopt/settings/resolve.py",
         "tff_fedopt/settings/training.py",
         "tff_fedopt/simulation.py",
+        "tff_fedopt/studies/__init__.py",
+        "tff_fedopt/studies/cluster.py",
+        "tff_fedopt/studies/compare.py",
+        "tff_fedopt/studies/figures.py",
+        "tff_fedopt/studies/report.py",
+        "tff_fedopt/studies/results.py",
+        "tff_fedopt/studies/search.py",
+        "tff_fedopt/studies/sweep.py",
+        "tff_fedopt/studies/trial.py",
         "tff_fedopt/tasks/__init__.py",
         "tff_fedopt/tasks/catalog.py",
         "tff_fedopt/tasks/cifar100_image.py",
@@ -165,6 +178,7 @@ py_library(
         "tff_fedopt/training/interrupts.py",
         "tff_fedopt/training/local_work.py",
         "tff_fedopt/training/outputs.py",
+        "tff_fedopt/training/rates.py",
         "tff_fedopt/training/rounds.py",
         "tff_fedopt/training/run.py",
         "tff_fedopt/training/sampling.py",
@@ -181,11 +195,59 @@ py_binary(
     deps = [":library"],
 )
 
+py_library(
+    name = "experiment_parts",
+    data = [
+        "experiments/flags/fednova.full.flags",
+        "experiments/flags/fednova.reduced.flags",
+        "experiments/flags/fedprox.full.flags",
+        "experiments/flags/fedprox.reduced.flags",
+        "experiments/flags/reddi.full.flags",
+        "experiments/flags/reddi.reduced.flags",
+        "experiments/flags/scaffold.full.flags",
+        "experiments/flags/scaffold.reduced.flags",
+    ],
+    imports = ["experiments"],
+    srcs = [
+        "experiments/arms.py",
+        "experiments/vgg.py",
+    ],
+    deps = [":library"],
+)
+
+py_binary(
+    name = "fednova",
+    srcs = ["experiments/fednova.py"],
+    main = "experiments/fednova.py",
+    deps = [":experiment_parts"],
+)
+
+py_binary(
+    name = "fedprox",
+    srcs = ["experiments/fedprox.py"],
+    main = "experiments/fedprox.py",
+    deps = [":experiment_parts"],
+)
+
+py_binary(
+    name = "reddi",
+    srcs = ["experiments/reddi.py"],
+    main = "experiments/reddi.py",
+    deps = [":experiment_parts"],
+)
+
+py_binary(
+    name = "scaffold",
+    srcs = ["experiments/scaffold.py"],
+    main = "experiments/scaffold.py",
+    deps = [":experiment_parts"],
+)
+
 py_binary(
     name = "trainer",
     srcs = ["experiments/trainer.py"],
     main = "experiments/trainer.py",
-    deps = [":library"],
+    deps = [":experiment_parts"],
 )
 
 py_library(
@@ -252,6 +314,17 @@ py_test(
         "tests/test_csv.py",
     ],
     args = ["tests/test_csv.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_docs",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_docs.py",
+    ],
+    args = ["tests/test_docs.py"],
     deps = [":test_helpers"],
 )
 
@@ -362,6 +435,17 @@ py_test(
         "tests/test_settings.py",
     ],
     args = ["tests/test_settings.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_studies",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_studies.py",
+    ],
+    args = ["tests/test_studies.py"],
     deps = [":test_helpers"],
 )
 

@@ -39,8 +39,17 @@ def text() -> str:
         rule("py_library", "library", srcs=library, imports=["."]),
         rule("py_binary", "tff-fedopt", srcs=[entry], main=entry, deps=[":library"]),
     ]
-    for path in sources("experiments/*.py"):
-        rules.append(rule("py_binary", Path(path).stem, srcs=[path], main=path, deps=[":library"]))
+    experiments = sources("experiments/*.py")
+    binaries = [path for path in experiments if "__main__" in (ROOT / path).read_text()]
+    shared = {"srcs": [path for path in experiments if path not in binaries], "deps": [":library"]}
+    data = sources("experiments/flags/*")
+    rules.append(
+        rule("py_library", "experiment_parts", data=data, imports=["experiments"], **shared)
+    )
+    for path in binaries:
+        rules.append(
+            rule("py_binary", Path(path).stem, srcs=[path], main=path, deps=[":experiment_parts"])
+        )
     rules.append(
         rule("py_library", "test_helpers", srcs=helpers, imports=["tests"], deps=[":library"])
     )

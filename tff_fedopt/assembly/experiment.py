@@ -39,6 +39,7 @@ def experiment_for(settings: Settings, task: Task) -> Experiment:
         state = state._replace(global_model_weights=weights)
     facts = {
         "data": task.data_note,
+        "validation_is_test": task.validation is task.test,
         "server_state_bytes": sum(leaf.nbytes for leaf in tree.flatten(state)),
         "client_state_bytes": process.client_state_bytes,
         **({"privacy": _privacy(settings, federation)} if process.is_private else {}),
@@ -48,6 +49,7 @@ def experiment_for(settings: Settings, task: Task) -> Experiment:
         initial_state=state,
         federation=federation,
         keys=context.keys,
+        install=functools.partial(tff.framework.set_default_context, context),
         scorer=evaluation.scorer_of(process.view),
         validation=task.validation,
         test=task.test,

@@ -40,6 +40,8 @@ bundled.run(HERE)
 
 
 def export(settings: Settings, folder: Path, chunk_size: int) -> None:
+    if settings.centralised:
+        raise InputError("A centralised run cannot be exported.")
     if folder.exists():
         raise InputError(f"{folder} exists already. Remove it, or name another with --bundle.")
     task = TASKS[settings.task].load(settings)

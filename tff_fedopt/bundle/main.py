@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import tree
 
 from tff_fedopt import files
 from tff_fedopt.bundle import programs
@@ -17,16 +16,11 @@ from tff_fedopt.errors import InputError
 from tff_fedopt.runtime.keys import Keys
 from tff_fedopt.settings.options import Settings
 from tff_fedopt.training.federation import federation_for
+from tff_fedopt.training.rates import with_rates
 from tff_fedopt.training.run import Experiment
 from tff_fedopt.training.scoring import Scorer
 
 FORMAT = 1
-RATES = {
-    "client_learning_rate": ("client_work", "optimizer_hparams", "learning_rate"),
-    "server_learning_rate": ("finalizer", "learning_rate"),
-    "proximal_strength": ("client_work", "correction_hparams", "proximal_strength"),
-}
-"""The settings that are state and not constants, and where they are in it."""
 
 
 class Bundle:
@@ -60,7 +54,7 @@ class Bundle:
         )
         return Experiment(
             process=process,
-            initial_state=_with_rates(state, settings),
+            initial_state=with_rates(state, settings),
             federation=federation_for(settings, data["train"]),
             keys=keys,
             scorer=Scorer(run["evaluate"], run["finalize"]),
@@ -70,15 +64,6 @@ class Bundle:
             save_model=_save_weights,
             facts=lambda: manifest["facts"] | {"backend": "xla", "device": devices.description},
         )
-
-
-def _with_rates(state: Any, settings: Settings) -> Any:
-    rates = {path: np.float32(settings[name]) for name, path in RATES.items() if name in settings}
-    leaves = [
-        rates.get(tuple(part for part in path if part != "inner"), leaf)  # inside a schedule
-        for path, leaf in tree.flatten_with_path(state)
-    ]
-    return tree.unflatten_as(state, leaves)
 
 
 def _save_weights(weights: Any, folder: Path) -> None:

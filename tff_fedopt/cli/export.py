@@ -22,8 +22,7 @@ OPTIONS = [
 
 def main(arguments: Sequence[str]) -> None:
     given = flags.parse_only_flags(OPTIONS, arguments)
-    folder, chunk_size = given.pop("bundle", None), given.pop("chunk_size", _CHUNK.default)
-    _CHUNK.validate(chunk_size)
+    folder, chunk_size = given.pop("bundle", None), flags.take([_CHUNK], given)["chunk_size"]
     settings = resolve.resolve(given)
     path = Path(
         folder or _BUNDLE.default.replace("EXPERIMENT_NAME", settings.experiment_name)

@@ -10,11 +10,12 @@ from tff_fedopt.errors import InputError
 from tff_fedopt.settings.options import Option
 
 HELP = {"-h", "--help", "--helpfull", "--helpshort"}
-_DEFINE = {
+_DEFINE: dict[type, Any] = {
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     bool: flags.DEFINE_bool,
     str: flags.DEFINE_string,
+    list: flags.DEFINE_multi_string,
 }
 
 
@@ -40,6 +41,14 @@ def parse_only_flags(options: Iterable[Option], arguments: Sequence[str]) -> dic
     if rest:
         raise InputError(f"Unexpected argument {rest[0]!r}; a flag is written --name=value.")
     return given
+
+
+def take(options: Iterable[Option], given: dict[str, Any]) -> dict[str, Any]:
+    """Removes a command's own options from `given`, checked and with their defaults."""
+    taken = {option: given.pop(option.name, option.default) for option in options}
+    for option, value in taken.items():
+        option.validate(value)
+    return {option.name: value for option, value in taken.items()}
 
 
 def help_text(options: Iterable[Option]) -> str:

@@ -2,26 +2,29 @@
 
 from collections.abc import Sequence
 
-from tff_fedopt.cli import data, export, flags, train
+from tff_fedopt.cli import compare, data, export, flags, report, sweep, train
 from tff_fedopt.cli.startup import run_binary
 from tff_fedopt.errors import InputError
 
-_COMMANDS = {"train": train, "data": data, "export": export}
+COMMANDS = {
+    command.__name__.rpartition(".")[2]: command
+    for command in (train, compare, sweep, report, data, export)
+}
 
 
 def main(arguments: Sequence[str]) -> None:
     name, *rest = arguments or ["--help"]
     if name in flags.HELP:
         print("usage: tff-fedopt COMMAND [--help | FLAGS]\n")
-        for name, command in _COMMANDS.items():
+        for name, command in COMMANDS.items():
             print(f"  {name:9}{str(command.__doc__).splitlines()[0]}")
-    elif name not in _COMMANDS:
-        raise InputError(f"The command must be one of {', '.join(_COMMANDS)}, but is {name!r}.")
+    elif name not in COMMANDS:
+        raise InputError(f"The command must be one of {', '.join(COMMANDS)}, but is {name!r}.")
     elif flags.HELP.intersection(rest):
-        command = _COMMANDS[name]
+        command = COMMANDS[name]
         print(f"tff-fedopt {name}: {command.__doc__}\n{flags.help_text(command.OPTIONS)}")
     else:
-        _COMMANDS[name].main(rest)
+        COMMANDS[name].main(rest)
 
 
 def run() -> None:

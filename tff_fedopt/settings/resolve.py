@@ -76,6 +76,13 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     return Settings(values, given)
 
 
+def applicable(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, without the settings that belong to something that is not selected."""
+    presets = TASKS[given["task"]].presets if "task" in given else {}
+    selected = _select(_preset(presets, given) | dict(given))
+    return {name: value for name, value in given.items() if name in selected}
+
+
 def _select(chosen: Mapping[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, option in OPTIONS.items():

@@ -18,6 +18,7 @@ COHORT_OPTIONS = [
     Option("max_elements_per_client", int, None, "Train on a client's first examples.", counting),
     Option("straggler_fraction", float, 0.0, "Of a cohort: they do fewer epochs.", checks.fraction),
     Option("drop_stragglers", bool, False, "Discard the stragglers' work."),
+    Option("centralised", bool, False, "Pool the data; a round is a cohort's worth of examples."),
     Option("initial_weights", str, None, "A saved Keras model whose weights to start from."),
 ]
 

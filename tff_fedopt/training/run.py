@@ -30,6 +30,7 @@ class Experiment:
 
     Attributes:
       facts: for the summary, such as what the data is.
+      install: makes its backend the current one.
     """
 
     process: Any
@@ -42,6 +43,7 @@ class Experiment:
     data_fingerprint: str
     save_model: Callable[[Any, Path], None]
     facts: Callable[[], dict[str, Any]]
+    install: Callable[[], None] = lambda: None
 
 
 def run(
@@ -53,6 +55,7 @@ def run(
         checkpoint = checkpoints.latest()
         _check_resumable(checkpoint, settings, outputs)
         experiment = prepare()
+        experiment.install()
         if checkpoint and checkpoint.notes["data"] != experiment.data_fingerprint:
             raise InputError(
                 f"The data has changed since {outputs.checkpoints} was written. Restore it, or "

@@ -1,0 +1,1 @@
+"""Sweeps, comparisons and reports, made of ordinary runs."""

@@ -1,0 +1,111 @@
+"""Performs trials on Dask workers."""
+
+import contextlib
+import logging
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import tqdm
+
+from tff_fedopt.errors import InputError
+from tff_fedopt.studies.trial import Trial
+
+Perform = Callable[..., list[dict[str, Any]]]
+"""From trials, and `Trial.perform`'s options, to their results."""
+_CONNECT_SECONDS = 15
+
+
+@contextlib.contextmanager
+def performer(scheduler: str | None, workers: int | None) -> Iterator[Perform]:
+    """On the cluster at `scheduler`, or on local workers, which start when first needed."""
+    with contextlib.ExitStack() as cleanup:
+        clients: list[Any] = []
+
+        def perform(trials: Sequence[Trial], *, save_model: bool = False) -> list[dict[str, Any]]:
+            pending = [t for t in trials if not t.result() or (save_model and _lacks_model(t))]
+            if pending and not clients:
+                clients.append(_connect(scheduler, workers, cleanup))
+            if pending:
+                _wait_for(clients[0], pending, save_model, local=not scheduler)
+            results = [trial.result() for trial in trials]
+            if None in results:
+                raise InputError(
+                    f"The workers do not write to the same {trials[0].folder} as this machine."
+                )
+            return [result for result in results if result]
+
+        yield perform
+
+
+def _lacks_model(trial: Trial) -> bool:
+    finished = (trial.result() or {}).get("status") == "finished"
+    return finished and not (trial.outputs.results / "model.keras").exists()
+
+
+def _wait_for(client: Any, trials: Sequence[Trial], save_model: bool, *, local: bool) -> None:
+    import distributed
+
+    if local:  # the workers share this machine's cores
+        threads = max(
+            1, len(os.sched_getaffinity(0)) // min(len(client.nthreads()) or 1, len(trials))
+        )
+        trials = [Trial({"threads": threads, **trial.given}, trial.folder) for trial in trials]
+    futures = [
+        client.submit(Trial.perform, trial, save_model=save_model, pure=False, priority=-order)
+        for order, trial in enumerate(trials)
+    ]
+    for future in tqdm.tqdm(
+        distributed.as_completed(futures, loop=client.loop),
+        total=len(futures),
+        unit="trial",
+        mininterval=1,
+    ):
+        future.result()
+
+
+def _connect(scheduler: str | None, workers: int | None, cleanup: contextlib.ExitStack) -> Any:
+    import distributed
+
+    address = scheduler or cleanup.enter_context(_local_cluster(workers))
+    try:
+        return cleanup.enter_context(
+            distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from None
+
+
+def _local_cluster(workers: int | None) -> Any:
+    import distributed
+
+    gpus = _gpus()
+    loopback = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    specs = {}
+    for number in range(workers or len(gpus) or len(os.sched_getaffinity(0))):
+        environment = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {}
+        options = {
+            "nthreads": 1,
+            "memory_limit": 0,
+            "env": environment,
+            "silence_logs": logging.ERROR,
+        }
+        specs[number] = {"cls": distributed.Nanny, "options": loopback | options}
+    scheduler = {"cls": distributed.Scheduler, "options": loopback | {"port": 0}}
+    return distributed.SpecCluster(specs, scheduler, silence_logs=logging.ERROR)
+
+
+def _gpus() -> list[str]:
+    """Asking JAX would take a GPU's memory from the workers."""
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return [
+            name for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name not in ("", "-1")
+        ]
+    if not shutil.which("nvidia-smi"):
+        return []
+    listing = subprocess.run(
+        ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True
+    )
+    return [] if listing.returncode else listing.stdout.split()

@@ -1,0 +1,114 @@
+"""One run of a study, as a worker performs it."""
+
+import csv
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import cachetools
+import filelock
+import numpy as np
+
+from tff_fedopt import files
+from tff_fedopt.data.clients import digest
+from tff_fedopt.errors import DivergedError
+from tff_fedopt.settings import resolve
+from tff_fedopt.settings.options import Settings
+from tff_fedopt.training import run
+from tff_fedopt.training.outputs import Outputs
+from tff_fedopt.training.rates import RATES, with_rates
+
+_experiments: cachetools.LRUCache[str, run.Experiment] = cachetools.LRUCache(4)
+_LAST_SHARE = 0.1
+
+
+def _identity(settings: Settings, *without: str) -> str:
+    deciding = {k: v for k, v in settings.items() if resolve.OPTIONS[k].decides_result}
+    return json.dumps({k: v for k, v in deciding.items() if k not in without}, sort_keys=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """Its name follows from its settings, so studies in one folder share what they have run."""
+
+    given: Mapping[str, Any]
+    folder: Path
+
+    @property
+    def settings(self) -> Settings:
+        settings = resolve.resolve(self.given)
+        code = digest(np.array(_identity(settings) + str(settings.get("data_path"))))[:10]
+        name = f"{settings.algorithm}_seed{settings.seed}_{code}"
+        return resolve.resolve(
+            {**self.given, "root_output_dir": str(self.folder), "experiment_name": name}
+        )
+
+    @property
+    def outputs(self) -> Outputs:
+        return Outputs(self.folder, self.settings.experiment_name)
+
+    @property
+    def record(self) -> Path:
+        settings = self.settings
+        return self.folder / "trials" / f"{settings.experiment_name}_{settings.total_rounds}.json"
+
+    def result(self) -> dict[str, Any] | None:
+        """What `perform` gave, if it has finished."""
+        return json.loads(self.record.read_text()) if self.record.exists() else None
+
+    def perform(self, *, save_model: bool = False) -> dict[str, Any]:
+        """Its status and the two losses that it may be judged by. Neither is of test data."""
+        settings, outputs = self.settings, self.outputs
+        self.record.parent.mkdir(parents=True, exist_ok=True)
+        # A worker whose driver was killed may still be at it.
+        with filelock.FileLock(self.record.with_name(f".{settings.experiment_name}.lock")):
+            result = self.result()
+            if result and not save_model:
+                return result
+            try:
+                summary = run.run(
+                    settings, outputs, lambda: _experiment(settings, save_model), quiet=True
+                )
+                validation = (
+                    None if summary["validation_is_test"] else summary["validation"]["loss"]
+                )
+                result = {"status": "finished", "train_loss": _train_loss(outputs)}
+                if not summary["validation_is_test"]:
+                    result["validation_loss"] = math.inf if validation is None else validation
+            except DivergedError:
+                result = {"status": "diverged"}
+            with files.replacing(self.record) as draft:
+                draft.write_text(json.dumps(result))
+        return result
+
+
+def _experiment(settings: Settings, save_model: bool) -> run.Experiment:
+    """Data and traced computations are kept for the next trial that differs only in its rates."""
+    from tff_fedopt.assembly.experiment import prepare
+
+    places = [
+        settings.get(name)
+        for name in ("data_path", "data_dir", "backend", "threads", "root_output_dir")
+    ]
+    key = _identity(settings, *RATES) + str(
+        [*places, settings.privacy == "dp" and settings.total_rounds]
+    )
+    if key not in _experiments:
+        _experiments[key] = prepare(settings)
+    experiment = _experiments[key]
+    state = with_rates(experiment.initial_state, settings)
+    saving = experiment.save_model if save_model else lambda *_: None
+    return dataclasses.replace(experiment, initial_state=state, save_model=saving)
+
+
+def _train_loss(outputs: Outputs) -> float:
+    """The mean over the last tenth of the rounds that had clients."""
+    with outputs.metrics.open(newline="", encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if int(row["client_work/clients/valid"] or 0)]
+    losses = [
+        float(row["client_work/train/loss"]) for row in rows[-math.ceil(len(rows) * _LAST_SHARE) :]
+    ]
+    return float(np.mean(losses)) if losses else math.inf
