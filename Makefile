@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint bench bench-gpu-prepare install requirements build-file
 
 demo: install
-	$(BIN)/tff-fedopt compare --task=digits --target=0.9 --rounds_per_eval=2 --diagnostics
+	$(BIN)/tff-fedopt compare --task=digits --target=0.9 --rounds_per_eval=2 --diagnostics --ceiling
 
 test: install
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile

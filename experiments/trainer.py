@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tff_fedopt.cli import flags, train
-from tff_fedopt.cli.startup import importing_tff, run_binary
+from tff_fedopt.cli.startup import run_binary
 from tff_fedopt.errors import InputError
+from tff_fedopt.installation import importing_tff
 from tff_fedopt.settings.options import Option
 
 SIDES = ("client", "server")

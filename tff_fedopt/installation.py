@@ -1,6 +1,10 @@
-"""The one step of installing that pip cannot take by itself."""
+"""Importing TFF, which pip cannot install by itself."""
 
+import contextlib
+import gc
 import importlib.util
+import sys
+from collections.abc import Iterator
 
 
 def require_tff() -> None:
@@ -10,3 +14,18 @@ def require_tff() -> None:
             "installed without its pins:\n\n    pip install --no-deps tensorflow-federated==0.87.0",
             name="tensorflow_federated",
         )
+
+
+@contextlib.contextmanager
+def importing_tff() -> Iterator[None]:
+    """TensorFlow's import makes millions of objects that live for good: spare the collector."""
+    require_tff()
+    if "tensorflow_federated" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

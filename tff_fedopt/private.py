@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,9 @@ def session_callable(
     options = config_pb2.CallableOptions(
         feed=[tensor.name for tensor in feeds], fetch=[tensor.name for tensor in fetches]
     )
-    return session._make_callable_from_options(options)
+    function = session._make_callable_from_options(options)
+    weakref.finalize(function, session.close)  # also at exit, while TensorFlow is still loaded
+    return function
 
 
 @contextlib.contextmanager

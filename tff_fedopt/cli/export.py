@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tff_fedopt.cli import flags
-from tff_fedopt.cli.startup import importing_tff
+from tff_fedopt.installation import importing_tff
 from tff_fedopt.settings import resolve
 from tff_fedopt.settings.options import Option, counting
 

@@ -1,15 +1,12 @@
 """What every binary does around its work: a quiet start, and errors without tracebacks."""
 
-import contextlib
-import gc
 import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from tff_fedopt.errors import DivergedError, InputError
-from tff_fedopt.installation import require_tff
 
 
 def run_binary(main: Callable[[Sequence[str]], None]) -> None:
@@ -27,15 +24,3 @@ def run_binary(main: Callable[[Sequence[str]], None]) -> None:
     except (InputError, DivergedError, OSError, ModuleNotFoundError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit({InputError: 2, DivergedError: 3}.get(type(error), 1))
-
-
-@contextlib.contextmanager
-def importing_tff() -> Iterator[None]:
-    """TensorFlow's import makes millions of objects that live for good: spare the collector."""
-    require_tff()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tff_fedopt.cli import flags
-from tff_fedopt.cli.startup import importing_tff
+from tff_fedopt.installation import importing_tff
 from tff_fedopt.settings import resolve
 from tff_fedopt.settings.options import Settings
 

@@ -69,6 +69,7 @@ def _wait_for(client: Any, trials: Sequence[Trial], save_model: bool, *, local: 
 def _connect(scheduler: str | None, workers: int | None, cleanup: contextlib.ExitStack) -> Any:
     import distributed
 
+    logging.getLogger("distributed").setLevel(logging.ERROR)
     address = scheduler or cleanup.enter_context(_local_cluster(workers))
     try:
         return cleanup.enter_context(

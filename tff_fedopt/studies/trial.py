@@ -15,6 +15,7 @@ import numpy as np
 from tff_fedopt import files
 from tff_fedopt.data.clients import digest
 from tff_fedopt.errors import DivergedError
+from tff_fedopt.installation import importing_tff
 from tff_fedopt.settings import resolve
 from tff_fedopt.settings.options import Settings
 from tff_fedopt.training import run
@@ -87,7 +88,8 @@ class Trial:
 
 def _experiment(settings: Settings, save_model: bool) -> run.Experiment:
     """Data and traced computations are kept for the next trial that differs only in its rates."""
-    from tff_fedopt.assembly.experiment import prepare
+    with importing_tff():
+        from tff_fedopt.assembly.experiment import prepare
 
     places = [
         settings.get(name)
