@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/tff-fedopt compare --task=digits --target=0.9 --rounds_per_eval=2 --diagnostics --ceiling
 
 test: install
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
 
 lint: install
 	$(BIN)/ruff check .

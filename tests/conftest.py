@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,9 @@ from hypothesis import settings
 import tff_fedopt
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Compiling and collecting garbage would otherwise take most of the tests' time.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+gc.set_threshold(50_000, 20, 20)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -39,3 +43,11 @@ def sample_data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sample")
     sample_files.write_all(folder)
     return folder
+
+
+@pytest.fixture
+def shallow_resnet(monkeypatch):
+    """The same kinds of layer in two blocks, since eight take minutes to compile."""
+    from tff_fedopt.models import resnet
+
+    monkeypatch.setitem(resnet.BLOCKS, "resnet18", (1, 1))

@@ -62,6 +62,7 @@ def test_algorithms(tmp_path, algorithm):
         ),
     ],
 )
+@pytest.mark.usefixtures("shallow_resnet")
 def test_tasks(sample_data, tmp_path, task, flags):
     flags = {"client_learning_rate": 0.02, **SMALL_VOCABULARY.get(task, {}), **flags}
     assert_agree(tmp_path, 1, task=task, data_dir=sample_data, algorithm="fedavg", **flags)

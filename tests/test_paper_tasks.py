@@ -77,7 +77,7 @@ def test_the_tag_loss_is_summed_over_the_batch(sample_data):
 
 @pytest.mark.parametrize("name", ["stackoverflow_word", "shakespeare_character"])
 def test_skipping_padding_gives_the_plain_models_loss_gradients_and_accuracy(sample_data, name):
-    task = sample_task(name, sample_data)
+    task = sample_task(name, sample_data, **{f"{name}_sequence_length": 12})
     model, (x, y) = model_fn_for(task)(), task.train.examples(0)
     plain = task.model.export(task.model.build())
     plain.set_weights([weight.numpy() for weight in model.trainable_variables])
@@ -208,6 +208,7 @@ def test_character_tokens_are_tffs(files):
         ("cifar100_image", {"cifar100_image_crop_height": 8, "cifar100_image_crop_width": 8}),
     ],
 )
+@pytest.mark.usefixtures("shallow_resnet")
 def test_each_task_learns_and_saves_a_plain_keras_model(sample_data, tmp_path, name, given):
     flags = {"task": name, "data_dir": sample_data, **SMALL_VOCABULARY.get(name, {}), **given}
     results = helpers.train(

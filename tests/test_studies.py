@@ -22,7 +22,7 @@ from tff_fedopt.studies.trial import Trial
 
 SWEEP = [
     *helpers.as_flags(
-        task="digits", algorithm="fedavg", model="linear", total_rounds=270, seeds="0,1", halvings=1
+        task="digits", algorithm="fedavg", model="linear", total_rounds=120, seeds="0,1", halvings=1
     ),
     "--vary=client_learning_rate=0.001,0.01,1e38",
     "--vary=server_learning_rate=0.5,1",
@@ -139,7 +139,7 @@ def test_a_sweep_on_a_cluster_that_loses_a_worker_and_its_driver_matches_a_local
                 assert time.time() < deadline and processes[3].poll() is None
                 time.sleep(0.02)
             victim.kill()
-        before = {path: path.stat().st_mtime_ns for path in records.glob("fed*_90.json")}
+        before = {path: path.stat().st_mtime_ns for path in records.glob("fed*_40.json")}
         sweep.main(flags)
     finally:
         for process in processes:
@@ -169,7 +169,7 @@ def test_compare_and_report(tmp_path):
             *options,
             "--algorithms=fedavg,fedprox",
             "--proximal_strength=0",
-            "--tune=3",
+            "--tune=2",
             "--ceiling",
             "--diagnostics",
         ]

@@ -162,7 +162,7 @@ from tff_fedopt.runtime.xla.runner import Devices
 assert len(Devices(jax.devices()).split(jax.numpy.zeros(4)).addressable_shards[0].data) == 2
 t.assert_agrees(tff_fedopt.build_scaffold(helpers.classifier(), client_learning_rate=0.1))
 """
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+    flags = {"XLA_FLAGS": os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=2"}
     done = subprocess.run(
         [sys.executable, "-c", program],
         cwd=helpers.ROOT / "tests",
