@@ -53,7 +53,7 @@ def experiment_for(settings: Settings, task: Task) -> Experiment:
         scorer=evaluation.scorer_of(process.view),
         validation=task.validation,
         test=task.test,
-        data_fingerprint="-".join(s.fingerprint for s in (task.train, task.validation, task.test)),
+        data_fingerprint="-".join(s.fingerprint for s in task.splits().values()),
         save_model=functools.partial(saved_models.save, task),
         facts=lambda: {"backend": context.name, "device": context.device, **facts},
     )

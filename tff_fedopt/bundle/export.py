@@ -48,7 +48,7 @@ def export(settings: Settings, folder: Path, chunk_size: int) -> None:
     with backends.using("threads"), files.replacing(folder) as draft:
         experiment = experiment_for(settings, task)
         process, state = experiment.process, experiment.initial_state
-        splits = {"train": task.train, "validation": task.validation, "test": task.test}
+        splits = task.splits()
         if task.test is task.validation:
             del splits["test"]
         limits = {"train": settings.max_elements_per_client}

@@ -60,7 +60,7 @@ def main(arguments: Sequence[str]) -> None:
         perform(best.trials, save_model=True)
     rows: list[list[Any]] = [[*best.point, "status", "rounds", best.criterion, "run"]]
     for s in standings:
-        point = [tables.as_text(v) if isinstance(v, str) else v for v in s.point.values()]
+        point = map(tables.as_cell, s.point.values())
         rows.append([*point, s.status, s.rounds, s.loss, s.trials[0].settings.experiment_name])
     tables.write(plan.folder / "sweep.csv", rows)
     if best.status != "finished":

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from tff_fedopt import files
 from tff_fedopt.studies import figures, results
 from tff_fedopt.studies.results import VALIDATION, Run
-from tff_fedopt.training.tables import as_text
+from tff_fedopt.training.tables import as_cell
 
 _MOST_CURVES = 13
 _PAGE = """<!doctype html>
@@ -110,6 +110,4 @@ def _embedded(name: str, figure: Figure, caption: str, folder: Path) -> str:
 
 def _save_csv(frame: pd.DataFrame, path: Path) -> None:
     with files.replacing(path) as draft:
-        frame.reset_index().map(lambda v: as_text(v) if isinstance(v, str) else v).to_csv(
-            draft, index=False
-        )
+        frame.reset_index().map(as_cell).to_csv(draft, index=False)

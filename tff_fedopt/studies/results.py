@@ -1,6 +1,8 @@
 """Finished runs, read back and summarised."""
 
+import collections
 import dataclasses
+import itertools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +15,7 @@ from tff_fedopt.errors import InputError
 from tff_fedopt.settings import resolve
 from tff_fedopt.training.scoring import lower_is_better
 
-VALIDATION, TEST = "evaluation/eval/", "eval/"
+VALIDATION = "evaluation/eval/"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,18 +56,23 @@ def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
         raise InputError("These runs are of different tasks. Name the folders of one task's.")
     names = [name for name, option in resolve.OPTIONS.items() if option.decides_result]
     names = [name for name in [*names, "total_rounds"] if name not in ("seed", "algorithm")]
+    seen: dict[tuple[str, bool, str], set[str]] = collections.defaultdict(set)
+    for run, name in itertools.product(runs, names):
+        seen[*_kind(run), name].add(str(run.settings.get(name)))
     groups: dict[str, list[Run]] = {}
     for run in runs:
-        label = "centralised" if run.settings.get("centralised") else run.settings["algorithm"]
-        kin = [
-            r.settings
-            for r in runs
-            if all(r.settings.get(k) == run.settings.get(k) for k in ("algorithm", "centralised"))
+        algorithm, centralised = _kind(run)
+        label = "centralised" if centralised else algorithm
+        varied = [
+            n for n in names if n in run.settings and len(seen[algorithm, centralised, n]) > 1
         ]
-        varied = [n for n in names if n in run.settings and len({str(s.get(n)) for s in kin}) > 1]
         details = [f"{name.replace('_learning_rate', '')}={run.settings[name]}" for name in varied]
         groups.setdefault(" ".join([label, *details]), []).append(run)
     return groups
+
+
+def _kind(run: Run) -> tuple[str, bool]:
+    return run.settings["algorithm"], bool(run.settings.get("centralised"))
 
 
 def choose_metric(runs: Sequence[Run], metric: str | None) -> str:

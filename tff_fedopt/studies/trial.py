@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import functools
 import json
 import math
 from collections.abc import Mapping
@@ -38,7 +39,7 @@ class Trial:
     given: Mapping[str, Any]
     folder: Path
 
-    @property
+    @functools.cached_property
     def settings(self) -> Settings:
         settings = resolve.resolve(self.given)
         code = digest(np.array(_identity(settings) + str(settings.get("data_path"))))[:10]
@@ -73,12 +74,10 @@ class Trial:
                 summary = run.run(
                     settings, outputs, lambda: _experiment(settings, save_model), quiet=True
                 )
-                validation = (
-                    None if summary["validation_is_test"] else summary["validation"]["loss"]
-                )
                 result = {"status": "finished", "train_loss": _train_loss(outputs)}
                 if not summary["validation_is_test"]:
-                    result["validation_loss"] = math.inf if validation is None else validation
+                    loss = summary["validation"]["loss"]
+                    result["validation_loss"] = math.inf if loss is None else loss
             except DivergedError:
                 result = {"status": "diverged"}
             with files.replacing(self.record) as draft:

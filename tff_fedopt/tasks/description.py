@@ -16,10 +16,9 @@ _AMOUNT_BINS = 10
 
 
 def text(task: Task) -> str:
-    splits = {"train": task.train, "validation": task.validation, "test": task.test}
     rows = {
         name: [len(split), split.sizes.sum(), *np.percentile(split.sizes, [0, 50, 100]).round()]
-        for name, split in splits.items()
+        for name, split in task.splits().items()
     }
     columns = ["clients", "examples", "smallest", "median", "largest"]
     table = pd.DataFrame.from_dict(rows, orient="index", columns=columns).astype(int)

@@ -45,6 +45,9 @@ class Task:
     classes: Sequence[str] = ()
     inputs: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
+    def splits(self) -> dict[str, Clients]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}
+
 
 @dataclasses.dataclass(frozen=True)
 class TaskKind:

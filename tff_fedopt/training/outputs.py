@@ -45,7 +45,7 @@ class Outputs:
             yield
 
     def write_settings(self, settings: Mapping[str, Any]) -> None:
-        rows = [(k, tables.as_text(v) if isinstance(v, str) else v) for k, v in settings.items()]
+        rows = [(k, tables.as_cell(v)) for k, v in settings.items()]
         tables.write(self.results / "hparams.csv", [("", 0), *rows])  # as pandas saves a Series
 
     def write_summary(self, summary: Mapping[str, Any]) -> dict[str, Any]:

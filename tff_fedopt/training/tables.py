@@ -28,6 +28,11 @@ def as_text(text: object) -> str:
     return f"'{text}" if str(text).startswith(("=", "+", "-", "@", "\t", "\r")) else str(text)
 
 
+def as_cell(value: Any) -> Any:
+    """Text as `as_text` gives it; a number, even a negative one, stays a number."""
+    return as_text(value) if isinstance(value, str) else value
+
+
 def write(path: Path, rows: Iterable[Sequence[Any]]) -> None:
     with files.replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(rows)

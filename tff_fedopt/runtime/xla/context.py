@@ -20,6 +20,12 @@ from tff_fedopt.runtime.xla.programs import programs_of
 from tff_fedopt.runtime.xla.runner import Devices, Runner
 
 
+@dataclasses.dataclass
+class _Route:
+    on_host: bool
+    runner: Runner | None = None
+
+
 class XlaContext(tff.framework.SyncContext):
     """Lowers each computation that takes clients' data. The rest is light, and goes to `host`.
 
@@ -33,22 +39,22 @@ class XlaContext(tff.framework.SyncContext):
         compilation_cache.enable()
         self._host, self._fall_back, self.keys = host, fall_back, host.keys
         self._devices = devices or Devices(jax.local_devices())
-        self._runners: ByComputation[list[Runner]] = ByComputation(lambda _: [])
-        self._on_host = ByComputation(lambda computation: [not _takes_client_data(computation)])
+        self._routes = ByComputation(lambda comp: _Route(on_host=not _takes_client_data(comp)))
         self.name, self.device = "xla", self._devices.description
 
     def invoke(self, comp: tff.Computation, arg: Any) -> Any:
-        if not self._on_host[comp][0]:
+        route = self._routes[comp]
+        if not route.on_host:
             try:
-                if not self._runners[comp]:
-                    self._runners[comp].append(runner_for(comp, self._devices, self.keys, _jitted))
+                if route.runner is None:
+                    route.runner = runner_for(comp, self._devices, self.keys, _jitted)
                 with jax.experimental.enable_x64():
-                    return self._runners[comp][0](arg)
+                    return route.runner(arg)
             except LoweringError as error:
                 if not self._fall_back:
                     raise LoweringError(f"{error} The threads backend can run it.") from error
                 logging.warning("%s Running it on the CPU, with the threads backend.", error)
-                self._on_host[comp][0] = True
+                route.on_host = True
                 self.name, self.device = self._host.name, self._host.device
         return self._host.invoke(comp, arg)
 
