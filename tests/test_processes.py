@@ -283,3 +283,34 @@ def test_a_model_built_outside_model_fn_is_named():
             lambda: tff.learning.models.from_keras_model(model, q.HalfSquare(), spec),
             client_learning_rate=0.1,
         )
+
+
+@pytest.mark.parametrize("backend", ["threads", "xla"])
+def test_sparse_updates_and_large_layers_equal_keras_training(backend):
+    def network():
+        embedding, wide = layers.Embedding(3000, 100), layers.Dense(400, "tanh")
+        front = [layers.Input((3,), dtype=tf.int64), embedding, layers.Flatten()]
+        return tf.keras.Sequential([*front, wide, layers.Dense(2)])
+
+    rng, sizes = np.random.default_rng(0), (11, 0, 300)
+    loss = tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    data = helpers.datasets([(rng.integers(900, size=(n, 3)), np.arange(n) % 2) for n in sizes], 50)
+    tff_fedopt.set_execution_context(backend)
+    process = tff_fedopt.build_fed_avg(
+        lambda: tff.learning.models.from_keras_model(network(), loss, data[0].element_spec),
+        client_learning_rate=0.5,
+    )
+    state, model = process.initialize(), network()
+    before = [array.copy() for array in state.global_model_weights.trainable]
+    expected = [np.zeros_like(array) for array in before]
+    model.compile(tf.keras.optimizers.legacy.SGD(0.5), loss)
+    for size, dataset in zip(sizes[::2], data[::2], strict=True):
+        model.set_weights(before)
+        model.fit(dataset, verbose=0)
+        for total, array in zip(expected, model.get_weights(), strict=True):
+            total += array * size / sum(sizes)
+    for _ in range(2):  # nothing that the first call changed in place may reach the second
+        after = process.next(state, data).state.global_model_weights.trainable
+        assert_close(after, expected)
+        assert_identical(after[0][900:], before[0][900:])
+    assert_identical(state.global_model_weights.trainable, before)

@@ -55,6 +55,12 @@ class ModelView:
         self.weights_type = tff.types.tensorflow_to_type(self.specs)
         self.statistics = self._find_statistics()
         """Which non-trainable weights training changes, as BatchNorm's does."""
+        self.sparse = [
+            index
+            for index, gradient in enumerate(self._outputs[True][1])
+            if isinstance(gradient, tf.IndexedSlices)
+        ]
+        """Which trainable weights have gradients of only some rows, as an embedding does."""
 
     def _trace(self, model: Any, created: list[tf.Variable]) -> None:
         self._trainable = tf.nest.flatten(model.trainable_variables)

@@ -18,8 +18,15 @@ State = collections.OrderedDict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
-class _Elementwise(Optimizer):
-    """`rule(weight, gradient, step, **hparams, **slots)` gives the new weight and slots."""
+class Elementwise(Optimizer):
+    """An optimizer from its rule for one weight.
+
+    Attributes:
+      rule: `(weight, gradient, *, step, **hparams, **slots)` to the new weight and then the new
+        slots, in TensorFlow. `step` counts from 1.
+      hparams: numbers that `set_hparams` can change.
+      slots: the first value of each array that is kept for each weight.
+    """
 
     rule: Callable[..., tuple[tf.Tensor, ...]]
     hparams: Mapping[str, float]
@@ -41,7 +48,7 @@ class _Elementwise(Optimizer):
         def update(weight: tf.Tensor, gradient: Any, *slots: tf.Tensor) -> tuple[tf.Tensor, ...]:
             if gradient is None:
                 return weight, *slots
-            if self.slots:
+            if not isinstance(self, PlainSgd):
                 gradient = tf.convert_to_tensor(gradient)
             scalars = self._scalars(state, weight.dtype)
             return self.rule(
@@ -67,8 +74,12 @@ class _Elementwise(Optimizer):
         return State(state, **hparams)
 
 
+class PlainSgd(Elementwise):
+    """Takes sparse gradients as they are, and leaves the other rows alone."""
+
+
 @dataclasses.dataclass(frozen=True)
-class Adaptive(_Elementwise):
+class Adaptive(Elementwise):
     preconditioner: Callable[..., tuple[Any, tf.Tensor]]
 
     def gains(self, state: State) -> list[tf.Tensor]:
@@ -97,9 +108,9 @@ def sgd(learning_rate: float, momentum: float = 0.0, *, nesterov: bool = False) 
         return x - learning_rate * (g + momentum * u if nesterov else u), u
 
     if not momentum:
-        return _Elementwise(plain, {"learning_rate": learning_rate}, {})
+        return PlainSgd(plain, {"learning_rate": learning_rate}, {})
     hparams = {"learning_rate": learning_rate, "momentum": momentum}
-    return _Elementwise(heavy_ball, hparams, {"u": 0.0})
+    return Elementwise(heavy_ball, hparams, {"u": 0.0})
 
 
 def _adaptive(

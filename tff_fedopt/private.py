@@ -52,11 +52,27 @@ def tf2jax_op(node: tf.compat.v1.NodeDef) -> Callable[..., Any] | None:
     return None if ops.get_unsupported_operations([node.op]) else ops.get_parser(node.op)(node)
 
 
+def _use_onednn(node: tf.compat.v1.NodeDef, op: str) -> None:
+    node.op = op
+    node.attr["_kernel"].s = b"MklNameChangeOp"
+
+
+def use_onednn_product(product: tf.compat.v1.NodeDef) -> None:
+    _use_onednn(product, "_MklMatMul")
+
+
+def use_onednn_multiply_add(node: tf.compat.v1.NodeDef) -> None:
+    """Makes `node` give `a b + bias + c` of its four inputs, over `c` if nothing holds that."""
+    _use_onednn(node, "_MklNativeFusedMatMul")
+    node.attr["fused_ops"].list.s[:] = [b"BiasAdd", b"Add"]
+    node.attr["num_args"].i = 2
+    node.attr["is_filter_const"].b = False
+
+
 def use_onednn_max_pool(pool: tf.compat.v1.NodeDef, gradient: tf.compat.v1.NodeDef) -> None:
     """Switches two nodes of a function to the internal ops, which share the places of maxima."""
     for node in (pool, gradient):
-        node.op = f"_MklNative{node.op}"
+        _use_onednn(node, f"_MklNative{node.op}")
         node.attr["workspace_enabled"].b = True
-        node.attr["_kernel"].s = b"MklNameChangeOp"
         node.attr.pop("_output_shapes", None)
     gradient.input.insert(3, f"{pool.name}:workspace:0")

@@ -1,8 +1,10 @@
 """Search over any flags of `train`, times seeds. Rerun the same command to resume.
 
+Without --vary it tunes the two learning rates, by half decades, until no neighbour is better.
 The winner has the lowest validation loss; or training loss, if the task validates on test data.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,25 +39,29 @@ def _value(name: str, text: str) -> Any:
 
 
 def main(arguments: Sequence[str]) -> None:
-    from tff_fedopt.studies import search, sweep
+    from tff_fedopt.studies import climb, search, sweep
     from tff_fedopt.training import tables
 
     given = flags.parse_only_flags(OPTIONS, arguments)
     own, plan = flags.take(_OWN, given), study.Study.of(given, "sweep")
-    if not own["vary"]:
+    axes = [search.Axis.parse(text, _value) for text in own["vary"] or ()]
+    if not axes and (own["random_points"] or own["halvings"]):
         raise InputError("Say what to search, as in --vary=client_learning_rate=0.03,0.1,0.3.")
-    axes = [search.Axis.parse(text, _value) for text in own["vary"]]
-    points = search.points(axes, own["random_points"])
     with plan.performer() as perform:
-        standings = sweep.sweep(
+        judge = functools.partial(
+            sweep.sweep,
             plan.given,
-            points,
-            plan.seeds,
-            plan.folder,
-            perform,
+            seeds=plan.seeds,
+            folder=plan.folder,
+            perform=perform,
             halvings=own["halvings"],
             criterion=own["choose_by"],
         )
+        if axes:
+            standings = judge(search.points(axes, own["random_points"]))
+        else:
+            standings = climb.climb(plan.given, judge)
+            axes = climb.axes_of(standings)
         best = standings[0]
         perform(best.trials, save_model=True)
     rows: list[list[Any]] = [[*best.point, "status", "rounds", best.criterion, "run"]]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tff_fedopt import tensors
+from tff_fedopt.client_work import touched_rows
 from tff_fedopt.client_work.corrections import (
     Client,
     Correction,
@@ -20,7 +21,7 @@ from tff_fedopt.client_work.path_length import advance_by_coordinate, path_lengt
 from tff_fedopt.client_work.weighting import Weighting
 from tff_fedopt.graphs.randomness import fold_in
 from tff_fedopt.model_view import ModelView, ModelWeights
-from tff_fedopt.optimizers import Adaptive, Optimizer
+from tff_fedopt.optimizers import Adaptive, Optimizer, PlainSgd
 
 
 class Briefing(NamedTuple):
@@ -44,6 +45,7 @@ class Progress(NamedTuple):
     optimizer: Any
     memories: Any
     paths: Any
+    touched: touched_rows.Marks
     damping: tf.Tensor
     tallies: Tensors
     seed: tf.Tensor
@@ -97,11 +99,13 @@ class LocalSolver:
         specs = self.view.specs.trainable
         fresh = self.optimizer.initialize(specs)
         damping = sum(c.damping(_client(briefing, c).server) for c in self.corrections)
+        moves_all_rows = self.corrections or not isinstance(self.optimizer, PlainSgd)
         return Progress(
             weights=briefing.weights,
             optimizer=self.optimizer.set_hparams(fresh, briefing.optimizer_hparams),
             memories=[c.start(_client(briefing, c)) for c in self.corrections],
             paths=[(zeros, zeros) for zeros in tensors.zeros(specs) if self._tracks_coordinates],
+            touched=touched_rows.unmarked(specs, [] if moves_all_rows else self.view.sparse),
             damping=tf.cast(damping, tf.float32),
             tallies=self.view.initial_tallies(),
             seed=briefing.seed,
@@ -131,6 +135,7 @@ class LocalSolver:
         return progress._replace(
             weights=ModelWeights(trainable, result.non_trainable),
             optimizer=optimizer,
+            touched=touched_rows.marked(progress.touched, gradients),
             tallies=result.tallies,
             seed=fold_in(progress.seed, 0),
             steps=progress.steps + 1,
@@ -144,7 +149,8 @@ class LocalSolver:
         if self.needs_path_length:
             hparams, dtype = briefing.optimizer_hparams, before.trainable[0].dtype
             length = path_length(self.optimizer, hparams, progress.damping, progress.steps, dtype)
-        update = tensors.each(tf.subtract, before.trainable, after.trainable)
+        rows = touched_rows.TouchedRows(progress.touched)
+        update = tensors.each(tf.subtract, *map(rows.taken, (before.trainable, after.trainable)))
         outcome = Outcome(update, weight, tensors.divide(progress.loss_sum, progress.steps), length)
         states, messages = OrderedDict(), OrderedDict()
         for c in self.corrections:
@@ -165,8 +171,9 @@ class LocalSolver:
         finite = tensors.all_finite([contribution._replace(report=()), progress.loss_sum])
         valid = finite & ~empty
         status = OrderedDict(valid=valid, empty=empty, non_finite=~finite & ~empty)
+        sent = tensors.select(valid, contribution)
         return LocalResult(
-            tensors.select(valid, contribution),
+            sent._replace(update=rows.spread(sent.update, self.view.specs.trainable)),
             tensors.select(valid, states, briefing.client_states),
             tensors.each(lambda flag: tf.cast(flag, tf.int32), status),
         )

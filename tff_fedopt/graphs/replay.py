@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedopt.graphs import nodes, sequences
+from tff_fedopt.graphs import nodes, sequences, sparse_rows
 from tff_fedopt.graphs.nodes import Node
 from tff_fedopt.graphs.randomness import RANDOM_OPS
 from tff_fedopt.graphs.reductions import Fold, Scan, survey
@@ -64,6 +64,8 @@ class Replay(Walker):
             terms = [term for term in inputs if as_tensor(term).op.type != "ZerosLike"]
             if len(terms) == 1:
                 return terms
+        if op == "Mul" and (product := sparse_rows.scaled(*inputs)) is not None:
+            return [product]
         if op in self._library:
             return self._call(scope, op, inputs)
         if op.endswith("PartitionedCall"):

@@ -1,7 +1,7 @@
 """A segment in TensorFlow sessions, which any number of threads can run at once."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,17 @@ import tensorflow as tf
 
 from tff_fedopt import private
 from tff_fedopt.data.batches import Batches
+from tff_fedopt.graphs.sparse_rows import SparseRows
 from tff_fedopt.runtime import feeding, rewrites, sessions, values
 from tff_fedopt.runtime.segments import Segment
+from tff_fedopt.runtime.steps import Slot
 
 
 class Kernel:
-    def __init__(self, segment: Segment):
-        self._segment = segment
+    """`may_be_sparse` are the outputs that can be given as `SparseRows`."""
+
+    def __init__(self, segment: Segment, may_be_sparse: Container[Slot] = ()):
+        self._segment, self._may_be_sparse = segment, may_be_sparse
         self._sequences = [index for index, slot in enumerate(segment.inputs) if slot.is_sequence]
         self._graphs: dict[tuple[int, ...], _Graph] = {}
         self._tracing = threading.Lock()
@@ -27,19 +31,19 @@ class Kernel:
         if batched not in self._graphs:
             with self._tracing:
                 if batched not in self._graphs:
-                    self._graphs[batched] = _Graph(self._segment, batched)
+                    self._graphs[batched] = _Graph(self._segment, batched, self._may_be_sparse)
         return self._graphs[batched].run(key, arguments)
 
 
 class _Graph:
     """`batched` lists the inputs that are `Batches` and not datasets."""
 
-    def __init__(self, segment: Segment, batched: tuple[int, ...]):
+    def __init__(self, segment: Segment, batched: tuple[int, ...], may_be_sparse: Container[Slot]):
         def fed_sequence(index: int) -> Any:
             kind = feeding.FedBatches if index in batched else feeding.FedDataset
             return kind(segment.inputs[index].type)
 
-        self._traced = segment.trace(fed_sequence)
+        self._traced = segment.trace(fed_sequence, may_be_sparse)
         graph_def = self._traced.graph.as_graph_def(add_shapes=True)
         self._config = sessions.config_for(graph_def)
         with tf.Graph().as_default() as self._graph:
@@ -59,6 +63,8 @@ class _Graph:
             session = private.session_callable(fresh, traced.feeds, traced.fetches)
         results = session(key, *flat)
         self._idle.append(session)
+        for index in reversed(traced.sparse):
+            results[index] = SparseRows(results.pop(), results[index])
         for index, slot in self._made_sequences.items():
             results[index] = values.from_bytes(results[index], slot.type.element)
         return results

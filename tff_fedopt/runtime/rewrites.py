@@ -3,14 +3,17 @@
 import collections
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tff_fedopt import private
 from tff_fedopt.graphs import nodes
+from tff_fedopt.runtime import sessions
 
 _IN_PLACE = {f"TensorScatter{kind}": f"Inplace{kind}" for kind in ("Add", "Sub", "Update")}
 _COPYING_READERS = {"GatherV2", "GatherNd", "Shape", "MatMul"}
-_INT32 = tf.int32.as_datatype_enum
+_Attr = tf.compat.v1.AttrValue
+_INT32, _FLOAT32 = tf.int32.as_datatype_enum, tf.float32.as_datatype_enum
 
 
 def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
@@ -21,6 +24,7 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
             body = functions[loop.attr["body"].func.name]
             _pair_max_pools(body)
             _scale_before_products(body)
+            _speed_up_weight_gradients(body)
             for position in range(len(body.signature.input_arg)):
                 if _scatter_in_place(body, position):
                     copy = owner.add(
@@ -87,8 +91,53 @@ def _scale_before_products(body: Any) -> None:
             scaled.attr["T"].type = scaling.attr["T"].type
             product.input[1] = f"{scaled.name}:z:0"
             replaced[f"{scaling.name}:z:0"] = scaling.input[1]
+            body.node_def.remove(scaling)
     for node in body.node_def:
         node.input[:] = [replaced.get(name, name) for name in node.input]
+
+
+def _speed_up_weight_gradients(body: Any) -> None:
+    """oneDNN takes `x' dy` without a transposed copy, and a large `w - x' dy` in one pass."""
+    uses = _uses(body)
+    steps = {node.input[1]: node for node in body.node_def if node.op == "Sub"}
+    for product in [node for node in body.node_def if node.op == "MatMul"]:
+        attr, output = product.attr, f"{product.name}:product:0"
+        if attr["T"].type != _FLOAT32 or not attr["transpose_a"].b or attr["transpose_b"].b:
+            continue
+        private.use_onednn_product(product)
+        step = steps.get(output)
+        if step and uses[output] == 1 == uses[f"{step.name}:z:0"] and sessions.is_heavy(product):
+            _subtract_in_place(body, step, product)
+
+
+def _subtract_in_place(body: Any, step: nodes.Node, product: nodes.Node) -> None:
+    results = [name for name, source in body.ret.items() if source == f"{step.name}:z:0"]
+    weights, (shape,) = step.input[0], nodes.shapes_attr(product, "_output_shapes")
+    names = [parameter.name for parameter in body.signature.input_arg]
+    specs = dict(zip(names, nodes.parameter_specs(body), strict=True))
+    if not (results and specs.get(weights) == tf.TensorSpec(shape)):
+        return
+
+    def added(op: str, output: str, *inputs: str, **attrs: Any) -> str:
+        name = f"{step.name}/{op}{len(body.node_def)}"
+        return f"{body.node_def.add(name=name, op=op, input=inputs, attr=attrs).name}:{output}:0"
+
+    def constant(value: np.ndarray) -> str:
+        tensor = tf.make_tensor_proto(value)
+        return added("Const", "output", value=_Attr(tensor=tensor), dtype=_Attr(type=tensor.dtype))
+
+    floats, (x, dy) = _Attr(type=_FLOAT32), product.input[:2]
+    readers = [f"^{n.name}" for n in body.node_def if weights in n.input and n is not step]
+    step.input[:] = [
+        added("Transpose", "y", x, constant(np.int32([1, 0])), T=floats, Tperm=_Attr(type=_INT32)),
+        added("Neg", "y", dy, T=floats),
+        constant(np.zeros(shape[1], np.float32)),
+        weights,
+        *readers,
+    ]
+    private.use_onednn_multiply_add(step)
+    body.ret[results[0]] = f"{step.name}:product:0"
+    body.node_def.remove(product)
 
 
 def _uses(body: Any) -> collections.Counter[str]:
@@ -102,7 +151,7 @@ def _pair_max_pools(body: Any) -> None:
     by_name = {node.name: node for node in body.node_def}
     for gradient in body.node_def:
         pool = gradient.op == "MaxPoolGrad" and by_name.get(nodes.producer(gradient.input[1]))
-        if pool and pool.op == "MaxPool" and pool.attr["T"].type == tf.float32.as_datatype_enum:
+        if pool and pool.op == "MaxPool" and pool.attr["T"].type == _FLOAT32:
             window = pool.attr["ksize"].list.i
             if window[0] == window[3] == 1 and pool.attr["padding"].s != b"EXPLICIT":
                 private.use_onednn_max_pool(pool, gradient)

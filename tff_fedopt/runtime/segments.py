@@ -1,11 +1,12 @@
 """A plan's steps fused into the few graphs that a backend runs."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import tensorflow as tf
 
+from tff_fedopt.graphs import sparse_rows
 from tff_fedopt.graphs.randomness import Randomness
 from tff_fedopt.graphs.scope import Scope, Value
 from tff_fedopt.runtime import tracing, values
@@ -21,6 +22,8 @@ class Traced:
     feeds: list[tf.Tensor]
     fetches: list[tf.Tensor]
     sequences: dict[int, Any]
+    sparse: list[int]
+    """The outputs that are only some rows. Their places are the last fetches."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +32,9 @@ class Segment:
     outputs: list[Slot]
     body: Callable[[Scope, list[Value]], Sequence[Value]]
 
-    def trace(self, fed_sequence: Callable[[int], Any]) -> Traced:
+    def trace(
+        self, fed_sequence: Callable[[int], Any], may_be_sparse: Container[Slot] = ()
+    ) -> Traced:
         """`fed_sequence(index)` makes a `GraphSequence` with `placeholders` for that input."""
         with tf.Graph().as_default() as graph:
             feeds = [values.placeholder(tf.TensorSpec([3], tf.int64))]
@@ -45,13 +50,15 @@ class Segment:
                     sequences.get(index) or values.placeholder(values.tensor_spec(slot.type))
                 )
                 feeds += arguments[-1].placeholders if slot.is_sequence else arguments[-1:]
+            made, places = list(self.body(scope, arguments)), {}
+            for index, slot in enumerate(self.outputs):
+                if slot in may_be_sparse and (sparse := sparse_rows.of(made[index])):
+                    places[index], made[index] = sparse
             fetches = [
                 values.to_bytes(tensor) if slot.is_sequence else tf.identity(tensor)
-                for slot, tensor in zip(
-                    self.outputs, scope.sealed(self.body(scope, arguments)), strict=True
-                )
+                for slot, tensor in zip(self.outputs, scope.sealed(made), strict=True)
             ]
-        return Traced(graph, feeds, fetches, sequences)
+        return Traced(graph, feeds, [*fetches, *places.values()], sequences, list(places))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,21 +66,25 @@ class Stage:
     """The server's segment, then one pass over the cohort.
 
     Attributes:
-      accumulate: from the running totals and one client's values to the new totals.
-      initial: the totals before the first client.
+      terms: the clients' values that are simply added up.
+      accumulate: for the other aggregates, from their totals and a client's values to new totals.
+      initial: the sums of `terms` and then those totals, before the first client.
+      totals: the same, after the last.
       kept: the clients' outputs that outlive the pass.
     """
 
     server: Segment
     client: Segment
+    terms: list[Slot]
     accumulate: Segment
     initial: list[Slot]
+    totals: list[Slot]
     kept: list[Slot]
 
     @property
     def items(self) -> list[Slot]:
         """The inputs of `accumulate` other than the totals."""
-        return self.accumulate.inputs[len(self.initial) :]
+        return self.accumulate.inputs[len(self.accumulate.outputs) :]
 
 
 def stages_of(plan: Plan) -> list[Stage]:
@@ -93,13 +104,39 @@ def stages_of(plan: Plan) -> list[Stage]:
         needed.update(needs_of(aggregates))
         client_segment = _fused(client, needed)
         needed.update(client_segment.inputs)
-        initial = [slot for step in aggregates for slot in step.initial]
-        stages.insert(
-            0,
-            Stage(_fused(server, needed), client_segment, _accumulating(aggregates), initial, kept),
+        sums = list(filter(_is_sum, aggregates))
+        others = [step for step in aggregates if step not in sums]
+        stage = Stage(
+            server=_fused(server, needed),
+            client=client_segment,
+            terms=[slot for step in sums for slot in step.inputs],
+            accumulate=_accumulating(others),
+            initial=[slot for step in sums + others for slot in step.initial],
+            totals=[slot for step in sums + others for slot in step.outputs],
+            kept=kept,
         )
-        needed.update(stages[0].server.inputs)
+        needed.update(stage.server.inputs)
+        stages.insert(0, stage)
     return stages
+
+
+def _is_sum(step: Aggregate) -> bool:
+    """Whether each total, a numeric array of one shape, only has a value like it added."""
+    types = [slot.type for slot in step.outputs]
+    if types != [slot.type for slot in step.inputs] or step.captures():
+        return False
+    if any(
+        s.is_sequence or not tf.TensorShape(s.type.shape).is_fully_defined() for s in step.inputs
+    ):
+        return False
+    segment = _accumulating([step])
+    traced = segment.trace(lambda _: None)
+    feed_of = dict(zip(segment.inputs, traced.feeds[1:], strict=True))
+    adds = [fetch.op.inputs[0].op for fetch in traced.fetches]
+    return all(
+        add.type == "AddV2" and [t.name for t in add.inputs] == [feed_of[s].name for s in pair]
+        for add, *pair in zip(adds, step.outputs, step.inputs, strict=True)
+    )
 
 
 def _fused(steps: Sequence[Step], needed: set[Slot]) -> Segment:

@@ -5,7 +5,7 @@ import tensorflow as tf
 from tff_fedopt.graphs import nodes
 
 _HEAVY_OPS = ("Conv2D", "Conv3D", "DepthwiseConv", "MaxPool", "AvgPool", "FusedBatchNorm")
-_HEAVY_MATRIX_SIZE = 1 << 17
+_HEAVY_MATRIX_SIZE = 100_000
 
 
 def config_for(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.ConfigProto:
@@ -18,14 +18,14 @@ def config_for(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.ConfigProto:
         intra_op_parallelism_threads=1, inter_op_parallelism_threads=-1, device_count={"GPU": 0}
     )
     functions = graph_def.library.function
-    if not any(_is_heavy(node) for function in functions for node in function.node_def):
+    if not any(is_heavy(node) for function in functions for node in function.node_def):
         config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
         rewrites = config.graph_options.rewrite_options
         rewrites.remapping = rewrites.OFF  # it makes fused ops that only oneDNN implements
     return config
 
 
-def _is_heavy(node: nodes.Node) -> bool:
+def is_heavy(node: nodes.Node) -> bool:
     if "MatMul" in node.op:
         shapes = nodes.shapes_attr(node, "_output_shapes")
         return any((shape.num_elements() or 0) >= _HEAVY_MATRIX_SIZE for shape in shapes)

@@ -16,6 +16,7 @@ from tff_fedopt.runtime.keys import Keys
 from tff_fedopt.runtime.plan import plan_of
 from tff_fedopt.runtime.segments import Stage, stages_of
 from tff_fedopt.runtime.steps import Slot
+from tff_fedopt.runtime.sums import Sums
 
 Known = dict[Slot, Any]
 
@@ -34,7 +35,10 @@ class ThreadsContext(tff.framework.SyncContext):
         threads = len(os.sched_getaffinity(0)) if threads is None else threads
         checks.at_least(1, threads=threads)
         self.device, self.keys = f"CPU, {threads} at once", Keys(seed)
-        self._workers, self._programs = Workers(threads), ByComputation(_Program)
+        self._workers, self._programs = (
+            Workers(threads),
+            ByComputation(_Program),
+        )
 
     def invoke(self, comp: tff.Computation, arg: Any) -> Any:
         return self._programs[comp].run(arg, self._workers, self.keys)
@@ -66,9 +70,9 @@ def _own_copy(leaf: Any) -> Any:
 class _Stage:
     def __init__(self, stage: Stage):
         self._stage, self._items = stage, stage.items
-        self._server, self._client, self._accumulate = map(
-            Kernel, (stage.server, stage.client, stage.accumulate)
-        )
+        self._server = Kernel(stage.server)
+        self._client = Kernel(stage.client, set(stage.terms) - {*stage.kept, *stage.items})
+        self._accumulate = Kernel(stage.accumulate)
 
     def run(self, known: Known, size: int, workers: Workers, keys: Keys) -> None:
         stage = self._stage
@@ -77,7 +81,8 @@ class _Stage:
         known.update(zip(stage.server.outputs, results, strict=True))
         if not (stage.kept or stage.initial):
             return
-        totals = [known[slot] for slot in stage.initial]
+        initial = [known[slot] for slot in stage.initial]
+        sums, totals = Sums(initial[: len(stage.terms)]), initial[len(stage.terms) :]
         kept: Known = {slot: [] for slot in stage.kept}
 
         def of_client(slot: Slot, client: int) -> Any:
@@ -92,15 +97,17 @@ class _Stage:
         def take(client: int, made: Known) -> None:
             for slot, column in kept.items():
                 column.append(made[slot])
-            items = [
-                made[slot] if slot in made else of_client(slot, client) for slot in self._items
-            ]
+            terms, items = (
+                [made[slot] if slot in made else of_client(slot, client) for slot in slots]
+                for slots in (stage.terms, self._items)
+            )
+            sums.add(terms)
             totals[:] = self._accumulate(accumulate_key(client), totals + items)
 
         data = [known[slot] for slot in stage.client.inputs if slot.at_clients and slot.is_sequence]
         workers.run([sum(_cost(column[i]) for column in data) for i in range(size)], work, take)
         known.update(kept)
-        known.update(zip(stage.accumulate.outputs, totals, strict=True))
+        known.update(zip(stage.totals, sums.result() + totals, strict=True))
 
 
 def _cost(sequence: Any) -> int:

@@ -8,11 +8,11 @@ from typing import Any
 from tff_fedopt.errors import InputError
 from tff_fedopt.settings import resolve, training
 from tff_fedopt.studies import search
+from tff_fedopt.studies.climb import TUNED
 from tff_fedopt.studies.cluster import Perform
 from tff_fedopt.studies.sweep import Standing, sweep
 from tff_fedopt.studies.trial import Trial
 
-_TUNED = ("client_learning_rate", "server_learning_rate")
 _REACH = 10
 """Tuning looks this many times above and below each starting rate."""
 
@@ -48,7 +48,7 @@ def tune(
     given: Mapping[str, Any], budget: int, seed: int, folder: Path, perform: Perform
 ) -> list[Standing]:
     """The starting rates and `budget - 1` random ones around them, best first."""
-    start = {name: resolve.resolve(given)[name] for name in _TUNED}
+    start = {name: resolve.resolve(given)[name] for name in TUNED}
     axes = [
         search.Axis(name, (rate / _REACH, rate * _REACH), is_range=True)
         for name, rate in start.items()

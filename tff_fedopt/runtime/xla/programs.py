@@ -35,7 +35,7 @@ def programs_of(computation: tff.Computation) -> tuple[Layout, dict[str, Functio
             "server_outputs": stage.server.outputs,
             "initial": stage.initial,
             "inputs": _cohort_inputs(stage),
-            "totals": stage.accumulate.outputs,
+            "totals": stage.totals,
             "kept": stage.kept,
         }
         crossing = [slot for group in slots.values() for slot in group]
@@ -90,9 +90,8 @@ def _lowered(segment: Segment) -> Function:
 
 
 def _cohort_inputs(stage: Stage) -> list[Slot]:
-    return [
-        s for s in dict.fromkeys(stage.client.inputs + stage.items) if s not in stage.client.outputs
-    ]
+    used = dict.fromkeys(stage.client.inputs + stage.terms + stage.items)
+    return [slot for slot in used if slot not in stage.client.outputs]
 
 
 def _axes(slot: Slot) -> list[int | None]:
@@ -117,39 +116,25 @@ def _cohort(stage: Stage) -> Function:
 
         made = jax.vmap(client, [0, *axes])(keys(client_key), *inputs)
         known |= {slot: [array] for slot, array in zip(stage.client.outputs, made, strict=True)}
-        items = [
-            known[s][0]
-            if s.at_clients
-            else jnp.broadcast_to(known[s][0], (len(positions), *known[s][0].shape))
-            for s in stage.items
+
+        def by_client(slot: Slot) -> Any:
+            (array,) = known[slot]
+            return array if slot.at_clients else jnp.broadcast_to(array, (len(real), *array.shape))
+
+        def step(carry: list[Any], client: Sequence[Any]) -> tuple[list[Any], None]:
+            key, is_real, *own = client
+            after = zip(accumulate(key, *carry, *own), carry, strict=True)
+            return [jnp.where(is_real, new, old) for new, old in after], None
+
+        real, count = positions >= 0, len(stage.terms)
+        sums = [
+            total + jnp.where(real.reshape(-1, *[1] * total.ndim), term, 0).sum(0, term.dtype)
+            for total, term in zip(totals[:count], map(by_client, stage.terms), strict=True)
         ]
-        totals = _folded(accumulate, keys(accumulate_key), totals, items, positions >= 0)
-        return totals + [known[slot][0] for slot in stage.kept]
+        others = totals[count:]
+        if others:
+            in_turn = [keys(accumulate_key), real, *map(by_client, stage.items)]
+            others = jax.lax.scan(step, others, in_turn)[0]
+        return sums + others + [known[slot][0] for slot in stage.kept]
 
     return run
-
-
-def _folded(
-    accumulate: Function, keys: Any, totals: list[Any], items: list[Any], real: Any
-) -> list[Any]:
-    """Adds the real clients in: a total that is a plain sum all at once, the others in turn."""
-    traced = jax.make_jaxpr(accumulate)(keys[0], *totals, *(item[0] for item in items)).jaxpr
-    before, item_of = (
-        traced.invars[1 : 1 + len(totals)],
-        dict(zip(traced.invars[1 + len(totals) :], items, strict=True)),
-    )
-    adds = {eqn.outvars[0]: eqn.invars for eqn in traced.eqns if eqn.primitive.name == "add"}
-
-    def step(carry: list[Any], client: Sequence[Any]) -> tuple[list[Any], None]:
-        key, is_real, *own = client
-        after = accumulate(key, *carry, *own)
-        return [jnp.where(is_real, new, old) for new, old in zip(after, carry, strict=True)], None
-
-    results = jax.lax.scan(step, totals, [keys, real, *items])[0]  # XLA drops what goes unused
-    for index, (old, new) in enumerate(zip(before, traced.outvars, strict=True)):
-        terms = adds.get(new) if isinstance(new, jax.core.Var) else None
-        if terms and terms[0] is old and isinstance(terms[1], jax.core.Var) and terms[1] in item_of:
-            item = item_of[terms[1]]
-            kept = jnp.where(real.reshape(-1, *[1] * (item.ndim - 1)), item, 0)
-            results[index] = totals[index] + kept.sum(0, item.dtype)
-    return results

@@ -1,0 +1,46 @@
+"""Updates of weights, such as an embedding, of which a client's steps change only some rows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tff_fedopt.client_work.corrections import Tensors
+
+Marks = dict[str, tf.Tensor]
+"""By the position of such a weight, whether each of its rows has had a gradient."""
+
+
+def unmarked(specs: Sequence[tf.TensorSpec], positions: Sequence[int]) -> Marks:
+    return {str(index): tf.zeros(specs[index].shape[0], tf.bool) for index in positions}
+
+
+def marked(marks: Marks, gradients: Sequence[Any]) -> Marks:
+    rows = {index: gradients[int(index)].indices for index in marks}
+    return {
+        index: tf.tensor_scatter_nd_update(
+            mark, rows[index][:, None], tf.ones_like(rows[index], tf.bool)
+        )
+        for index, mark in marks.items()
+    }
+
+
+class TouchedRows:
+    def __init__(self, marks: Marks):
+        self._places = {int(index): tf.where(mark) for index, mark in marks.items()}
+
+    def taken(self, weights: Tensors) -> Tensors:
+        """Each marked weight's touched rows, and the other weights whole."""
+        return [
+            tf.gather(weight, self._places[index][:, 0]) if index in self._places else weight
+            for index, weight in enumerate(weights)
+        ]
+
+    def spread(self, taken: Tensors, specs: Sequence[tf.TensorSpec]) -> Tensors:
+        """Back in their places among zeros, which a backend need not write out."""
+        return [
+            tf.scatter_nd(self._places[index], rows, specs[index].shape.as_list())
+            if index in self._places
+            else rows
+            for index, rows in enumerate(taken)
+        ]
