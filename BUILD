@@ -17,6 +17,7 @@ py_library(
         "tff_fedopt/algorithms.py",
         "tff_fedopt/assembly/__init__.py",
         "tff_fedopt/assembly/experiment.py",
+        "tff_fedopt/assembly/own_parts.py",
         "tff_fedopt/assembly/process.py",
         "tff_fedopt/assembly/saved_models.py",
         "tff_fedopt/bundle/__init__.py",
@@ -48,6 +49,7 @@ py_library(
         "tff_fedopt/client_work/proximal.py",
         "tff_fedopt/client_work/scaffold.py",
         "tff_fedopt/client_work/solver.py",
+        "tff_fedopt/client_work/touched_rows.py",
         "tff_fedopt/client_work/weighting.py",
         "tff_fedopt/composer.py",
         "tff_fedopt/data/__init__.py",
@@ -85,6 +87,7 @@ py_library(
         "tff_fedopt/graphs/replay.py",
         "tff_fedopt/graphs/scope.py",
         "tff_fedopt/graphs/sequences.py",
+        "tff_fedopt/graphs/sparse_rows.py",
         "tff_fedopt/graphs/variables.py",
         "tff_fedopt/graphs/walker.py",
         "tff_fedopt/installation.py",
@@ -125,6 +128,7 @@ py_library(
         "tff_fedopt/runtime/steps.py",
         "tff_fedopt/runtime/stock.py",
         "tff_fedopt/runtime/structure.py",
+        "tff_fedopt/runtime/sums.py",
         "tff_fedopt/runtime/threads.py",
         "tff_fedopt/runtime/tracing.py",
         "tff_fedopt/runtime/values.py",
@@ -140,16 +144,19 @@ py_library(
         "tff_fedopt/settings/aggregation.py",
         "tff_fedopt/settings/optimization.py",
         "tff_fedopt/settings/options.py",
+        "tff_fedopt/settings/parts.py",
         "tff_fedopt/settings/resolve.py",
         "tff_fedopt/settings/training.py",
         "tff_fedopt/simulation.py",
         "tff_fedopt/studies/__init__.py",
+        "tff_fedopt/studies/climb.py",
         "tff_fedopt/studies/cluster.py",
         "tff_fedopt/studies/compare.py",
         "tff_fedopt/studies/figures.py",
         "tff_fedopt/studies/report.py",
         "tff_fedopt/studies/results.py",
         "tff_fedopt/studies/search.py",
+        "tff_fedopt/studies/sources.py",
         "tff_fedopt/studies/sweep.py",
         "tff_fedopt/studies/trial.py",
         "tff_fedopt/tasks/__init__.py",
@@ -179,6 +186,7 @@ py_library(
         "tff_fedopt/training/local_work.py",
         "tff_fedopt/training/outputs.py",
         "tff_fedopt/training/rates.py",
+        "tff_fedopt/training/resuming.py",
         "tff_fedopt/training/rounds.py",
         "tff_fedopt/training/run.py",
         "tff_fedopt/training/sampling.py",
@@ -198,6 +206,8 @@ py_binary(
 py_library(
     name = "experiment_parts",
     data = [
+        "experiments/flags/csv_presets.full.flags",
+        "experiments/flags/csv_presets.reduced.flags",
         "experiments/flags/fednova.full.flags",
         "experiments/flags/fednova.reduced.flags",
         "experiments/flags/fedprox.full.flags",
@@ -213,6 +223,13 @@ py_library(
         "experiments/vgg.py",
     ],
     deps = [":library"],
+)
+
+py_binary(
+    name = "csv_presets",
+    srcs = ["experiments/csv_presets.py"],
+    main = "experiments/csv_presets.py",
+    deps = [":experiment_parts"],
 )
 
 py_binary(
@@ -257,6 +274,7 @@ py_library(
         "tests/helpers.py",
         "tests/quadratics.py",
         "tests/run_pytest.py",
+        "tests/toy_run.py",
     ],
     imports = ["tests"],
     deps = [":library"],
@@ -336,6 +354,28 @@ py_test(
         "tests/test_export.py",
     ],
     args = ["tests/test_export.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_extending",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_extending.py",
+    ],
+    args = ["tests/test_extending.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_faults",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_faults.py",
+    ],
+    args = ["tests/test_faults.py"],
     deps = [":test_helpers"],
 )
 

@@ -1,4 +1,5 @@
 import csv
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -82,3 +83,12 @@ def run_command(*arguments, **options):
 def read_rows(path):
     with path.open(newline="") as file:
         return list(csv.DictReader(file))
+
+
+def summary_of(results):
+    return json.loads((results / "summary.json").read_text())
+
+
+def metrics_of(results):
+    rows = read_rows(results / "experiment.metrics.csv")
+    return [{k: v for k, v in row.items() if "seconds" not in k} for row in rows]

@@ -16,7 +16,7 @@ from helpers import read_rows
 
 from tff_fedopt import InputError
 from tff_fedopt.cli import compare, report, sweep
-from tff_fedopt.studies import search
+from tff_fedopt.studies import climb, cluster, search
 from tff_fedopt.studies import sweep as sweeping
 from tff_fedopt.studies.trial import Trial
 
@@ -243,3 +243,41 @@ def test_vgg11_has_the_papers_size():
         ).count_params()
         == 9_750_922
     )
+
+
+def test_a_study_refuses_changed_data_and_a_report_mixed_data(tmp_path):
+    def finished(name, offset):
+        np.savez(tmp_path / name, x=x + offset, y=y)
+        trial = Trial(
+            {"task": "npz", "data_path": str(tmp_path / name), "total_rounds": 1}, tmp_path
+        )
+        if not trial.result():
+            trial.perform()
+        with cluster.performer(None, None) as perform:
+            return perform([trial])
+
+    ((x, y),) = helpers.blobs([100])
+    with pytest.raises(InputError, match="not a finite number"):
+        finished("a.npz", np.nan)
+    assert finished("a.npz", 0) == finished("a.npz", 0)
+    with pytest.raises(InputError, match=r"a\.npz has changed since the study"):
+        finished("a.npz", 1)
+    finished("b.npz", 1)
+    with pytest.raises(InputError, match="on different data"):
+        report.main([str(tmp_path), f"--report_dir={tmp_path}/report"])
+
+
+@pytest.mark.parametrize("best", [(0.01, 10.0), (0.316, 0.001)])
+def test_climbing_finds_the_lowest_point_even_from_where_all_diverge(best):
+    def judge(points):
+        tried.extend(tuple(point.values()) for point in points)
+        losses = [np.sum(np.log(np.divide(list(p.values()), best)) ** 2) for p in points]
+        return [
+            sweeping.Standing(p, 1, "", np.inf if p["client_learning_rate"] > 0.5 else x, "", [])
+            for p, x in zip(points, losses, strict=True)
+        ]
+
+    tried, start = [], {"client_learning_rate": 9.0, "server_learning_rate": 0.1}
+    standings = climb.climb({"task": "digits", **start}, judge)
+    assert tuple(standings[0].point.values()) == best and len(set(tried)) == len(tried)
+    assert not search.edges(climb.axes_of(standings), standings[0].point)

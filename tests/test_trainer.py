@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
-from helpers import read_rows, train
+from helpers import metrics_of, read_rows, summary_of, train
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tff_fedopt import DivergedError, InputError
@@ -28,15 +28,6 @@ def build(shape, outputs):
     hidden = [layers.Dense(32, "relu"), layers.Dropout(0.3)]
     return tf.keras.Sequential([layers.Input(shape), *hidden, layers.Dense(outputs)])
 """
-
-
-def summary_of(results):
-    return json.loads((results / "summary.json").read_text())
-
-
-def metrics_of(results):
-    rows = read_rows(results / "experiment.metrics.csv")
-    return [{k: v for k, v in row.items() if "seconds" not in k} for row in rows]
 
 
 @pytest.fixture(scope="module")

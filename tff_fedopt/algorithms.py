@@ -7,12 +7,12 @@ of the `x - y_i`. Every builder also takes the options of `build_fed_opt`, so th
     state, metrics = process.next(process.initialize(), datasets)
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow_federated as tff
 
-from tff_fedopt import optimizers, refusals
+from tff_fedopt import checks, optimizers, refusals
 from tff_fedopt.aggregators import FedNovaFactory, JointCorrectionFactory, LocalCorrectionFactory
 from tff_fedopt.aggregators.normalised import NormalisingFactory
 from tff_fedopt.aggregators.weighted import Factory, is_weighted
@@ -101,6 +101,7 @@ def _optimizer(
     side: str, given: Optimizer | None, learning_rate: float | None, momentum: float = 0.0
 ) -> Optimizer:
     if given is None and learning_rate is not None:
+        checks.positive(**{f"{side}_learning_rate": learning_rate})
         return optimizers.sgd(learning_rate, momentum)
     if given is None or learning_rate is not None or momentum:
         raise InputError(
@@ -120,8 +121,7 @@ def build_fed_avg_m(
     model_fn: ModelFn, *, server_learning_rate: float = 1.0, momentum: float = 0.9, **options: Any
 ) -> FedOptProcess:
     """FedAvgM (Hsu et al., 2019): `u = momentum * u + g; x -= server_learning_rate * u`."""
-    optimizer = optimizers.sgd(server_learning_rate, momentum)
-    return build_fed_opt(model_fn, server_optimizer=optimizer, **options)
+    return _served(model_fn, options, optimizers.sgd, server_learning_rate, momentum=momentum)
 
 
 def build_fed_adam(
@@ -139,10 +139,8 @@ def build_fed_adam(
 
     `m` and `v` are moving means of `g` and `g^2`. For `form`, see `optimizers.adam`.
     """
-    optimizer = optimizers.adam(
-        server_learning_rate, beta_1, beta_2, epsilon, form=form, amsgrad=amsgrad
-    )
-    return build_fed_opt(model_fn, server_optimizer=optimizer, **options)
+    settings = dict(beta_1=beta_1, beta_2=beta_2, epsilon=epsilon, form=form, amsgrad=amsgrad)
+    return _served(model_fn, options, optimizers.adam, server_learning_rate, **settings)
 
 
 def build_fed_yogi(
@@ -156,8 +154,8 @@ def build_fed_yogi(
     **options: Any,
 ) -> FedOptProcess:
     """FedYogi (Reddi et al., 2021): FedAdam with `v -= (1 - beta_2) g^2 sign(v - g^2)`."""
-    optimizer = optimizers.yogi(server_learning_rate, beta_1, beta_2, epsilon, form=form)
-    return build_fed_opt(model_fn, server_optimizer=optimizer, **options)
+    settings = dict(beta_1=beta_1, beta_2=beta_2, epsilon=epsilon, form=form)
+    return _served(model_fn, options, optimizers.yogi, server_learning_rate, **settings)
 
 
 def build_fed_adagrad(
@@ -174,8 +172,8 @@ def build_fed_adagrad(
 
     That sum does not decay; `beta_2` is taken only so that the three adaptive builders swap freely.
     """
-    optimizer = optimizers.adagrad(server_learning_rate, beta_1, epsilon, form=form)
-    return build_fed_opt(model_fn, server_optimizer=optimizer, **options)
+    settings = dict(beta_1=beta_1, epsilon=epsilon, form=form)
+    return _served(model_fn, options, optimizers.adagrad, server_learning_rate, **settings)
 
 
 def build_fed_prox(model_fn: ModelFn, *, proximal_strength: float, **options: Any) -> FedOptProcess:
@@ -218,6 +216,17 @@ def build_local_correction(model_fn: ModelFn, **options: Any) -> FedOptProcess:
 def build_joint_correction(model_fn: ModelFn, **options: Any) -> FedOptProcess:
     """Local correction, after which the server restores the gains' harmonic mean."""
     return _normalised(JointCorrectionFactory, model_fn, **options)
+
+
+def _served(
+    model_fn: ModelFn,
+    options: dict[str, Any],
+    optimizer: Callable[..., Optimizer],
+    rate: float,
+    **settings: Any,
+) -> FedOptProcess:
+    checks.positive(server_learning_rate=rate)
+    return build_fed_opt(model_fn, server_optimizer=optimizer(rate, **settings), **options)
 
 
 def _corrected(

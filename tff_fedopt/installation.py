@@ -1,7 +1,9 @@
 """Importing TFF, which pip cannot install by itself."""
 
 import contextlib
+import functools
 import gc
+import importlib.metadata
 import importlib.util
 import sys
 from collections.abc import Iterator
@@ -13,6 +15,17 @@ def require_tff() -> None:
             "TensorFlow Federated is not installed. It pins a withdrawn package, so it has to be "
             "installed without its pins:\n\n    pip install --no-deps tensorflow-federated==0.87.0",
             name="tensorflow_federated",
+        )
+    require_keras_2()
+
+
+@functools.cache
+def require_keras_2() -> None:
+    if not (version := importlib.metadata.version("keras")).startswith("2."):
+        raise ModuleNotFoundError(
+            f"Keras {version} is installed, but TensorFlow Federated works only with Keras 2:\n\n"
+            "    pip install keras==2.14.0",
+            name="keras",
         )
 
 

@@ -167,6 +167,11 @@ def _cells(variables: Sequence[tf.Variable], values: Sequence[tf.Tensor]) -> dic
     return {variable.handle.name: Cell(spec, value) for variable, spec, value in triples}
 
 
+def _kind(model: object) -> str:
+    newer = " of Keras 3, where TFF needs tf.keras" * hasattr(model, "stateless_call")
+    return type(model).__name__ + newer
+
+
 def _build(model_fn: ModelFn, graph: tf.Graph) -> Any:
     advice = (
         "model_fn must be a function that builds a new Keras model each time it is called, and "
@@ -174,13 +179,17 @@ def _build(model_fn: ModelFn, graph: tf.Graph) -> Any:
     )
     if isinstance(model_fn, tff.learning.models.FunctionalModel):
         return FunctionalAsVariableModel(model_fn)
-    if isinstance(model_fn, tf.keras.Model) or not callable(model_fn):
-        raise InputError(f"{advice}; got a ready-built {type(model_fn).__name__}.")
+    if (
+        hasattr(model_fn, "stateless_call")
+        or isinstance(model_fn, tf.keras.Model)
+        or not callable(model_fn)
+    ):
+        raise InputError(f"{advice}; got a ready-built {_kind(model_fn)}.")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Batch Normalization contains")  # we do update them
         model = model_fn()
     if not isinstance(model, tff.learning.models.VariableModel):
-        raise InputError(f"{advice}; it returned a {type(model).__name__}.")
+        raise InputError(f"{advice}; it returned a {_kind(model)}.")
     variables = tf.nest.flatten([model.trainable_variables, model.non_trainable_variables])
     if any(getattr(variable.handle, "graph", None) is not graph for variable in variables):
         raise InputError(f"{advice}; it returned a model that was built outside it.")

@@ -1,23 +1,59 @@
-"""Users' own functions, named on the command line."""
+"""Users' own functions, named on the command line as `FILE.py:FUNCTION` or `MODULE:FUNCTION`."""
 
-import importlib
+import ast
+import functools
+import hashlib
+import importlib.util
 import runpy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from tff_fedopt.errors import InputError
+from tff_fedopt.installation import importing_tff
+
+
+def is_own(name: str) -> bool:
+    return ":" in name
+
+
+def anchored(name: str) -> str:
+    """`name` as it reads from any working directory."""
+    place, _, function = name.rpartition(":")
+    return f"{Path(place).expanduser().absolute()}:{function}" if place.endswith(".py") else name
 
 
 def function_named(name: str, flag: str) -> Callable[..., Any]:
-    """`FILE.py:FUNCTION`, or `MODULE:FUNCTION` for one that is installed."""
-    place, _, function = name.rpartition(":")
-    if place.endswith(".py") and Path(place).expanduser().is_file():
-        names = runpy.run_path(str(Path(place).expanduser()), run_name=Path(place).stem)
-    elif place and not place.endswith(".py"):
-        names = vars(importlib.import_module(place))
-    else:
-        raise InputError(f"{flag}={name} is neither built in nor an existing FILE.py:FUNCTION.")
+    if not is_own(name):
+        raise InputError(f"{flag}={name} is neither built in nor a FILE.py:FUNCTION.")
+    place, _, function = anchored(name).rpartition(":")
+    names = _names(place, digest([name]))
     if not callable(names.get(function)):
         raise InputError(f"{flag}: {place} has no function called {function}.")
     return names[function]
+
+
+def digest(names: Iterable[str]) -> str:
+    """Changes with the code in their files, but not with its comments or layout."""
+    sources = [_file(name.rpartition(":")[0]) for name in names]
+    trees = [ast.dump(ast.parse(source.read_bytes(), source)) for source in sources]
+    return hashlib.sha256(str(trees).encode()).hexdigest()[:10]
+
+
+def _file(place: str) -> Path:
+    if place.endswith(".py"):
+        path = Path(place).expanduser()
+    else:
+        module = place and importlib.util.find_spec(place)
+        path = Path(module.origin or "" if module else "")
+    if not path.is_file():
+        raise InputError(f"{place!r} is neither an existing .py file nor an installed module.")
+    return path
+
+
+@functools.cache
+def _names(place: str, _version: str) -> dict[str, Any]:
+    with importing_tff():
+        if place.endswith(".py"):
+            return runpy.run_path(place, run_name=Path(place).stem)
+        return vars(importlib.import_module(place))

@@ -4,9 +4,11 @@ import re
 from typing import Any
 
 from tff_fedopt import aggregators, algorithms, client_work, optimizers, schedules
+from tff_fedopt.assembly.own_parts import own_parts
 from tff_fedopt.model_view import ModelFn
 from tff_fedopt.processes import FedOptProcess
 from tff_fedopt.settings.options import Settings
+from tff_fedopt.settings.parts import split
 
 _NORMALISING = {
     "fednova": aggregators.FedNovaFactory,
@@ -17,17 +19,19 @@ _MIMES = {"mime": client_work.Mime, "mimelite": client_work.MimeLite}
 
 
 def process_for(settings: Settings, model_fn: ModelFn, clients_per_round: int) -> FedOptProcess:
-    parts, aggregator = settings.algorithm.split("+"), _aggregator(settings, clients_per_round)
+    parts, own = split(settings.algorithm), own_parts(settings)
+    aggregator = own.aggregator or _aggregator(settings, clients_per_round)
     for part in filter(_NORMALISING.__contains__, parts):
         aggregator = _NORMALISING[part](aggregator)
     return algorithms.build_fed_opt(
         model_fn,
         client_optimizer=_optimizer(settings, "client", settings.client_learning_rate),
         client_schedule=_schedule(settings, "client"),
-        corrections=_corrections(settings, parts),
+        corrections=own.corrections + _corrections(settings, parts),
         client_weighting=settings.client_weighting,
         model_aggregator=aggregator,
-        server_optimizer=_optimizer(settings, "server", settings.server_learning_rate),
+        server_optimizer=own.server_optimizer
+        or _optimizer(settings, "server", settings.server_learning_rate),
         server_schedule=_schedule(settings, "server"),
         diagnostics=settings.diagnostics,
         seed=settings.seed,

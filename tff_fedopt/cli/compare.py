@@ -11,7 +11,7 @@ from tff_fedopt.settings.options import Option, counting
 
 _EIGHT = ",".join([*SERVER_PARTS, "fedprox", "scaffold", "fednova"])
 _OWN = [
-    Option("algorithms", str, _EIGHT, "With commas between."),
+    Option("algorithms", str, _EIGHT, "As for train's --algorithm, with commas between."),
     Option(
         "tune", int, None, "First try this many pairs of rates for each, on one seed.", counting
     ),

@@ -1,5 +1,6 @@
 """What every binary does around its work: a quiet start, and errors without tracebacks."""
 
+import errno
 import logging
 import os
 import signal
@@ -7,6 +8,15 @@ import sys
 from collections.abc import Callable, Sequence
 
 from tff_fedopt.errors import DivergedError, InputError
+from tff_fedopt.training.interrupts import interrupt
+
+_DISK_ADVICE = {
+    **dict.fromkeys(
+        [errno.ENOSPC, errno.EDQUOT, errno.EFBIG],
+        ". Make room, and run the same command again to continue from the last checkpoint.",
+    ),
+    errno.EROFS: ". Outputs go to --root_output_dir, and decoded data to --cache_dir.",
+}
 
 
 def run_binary(main: Callable[[Sequence[str]], None]) -> None:
@@ -16,11 +26,13 @@ def run_binary(main: Callable[[Sequence[str]], None]) -> None:
     """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.basicConfig(format="%(message)s")
+    signal.signal(signal.SIGTERM, interrupt)
     try:
         main(sys.argv[1:])
     except KeyboardInterrupt as stop:
         print("Interrupted. Run the same command again to continue.", file=sys.stderr)
         sys.exit(128 + getattr(stop, "signal_number", signal.SIGINT))
     except (InputError, DivergedError, OSError, ModuleNotFoundError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit({InputError: 2, DivergedError: 3}.get(type(error), 1))
+        advice = _DISK_ADVICE.get(getattr(error, "errno", 0), "")
+        print(f"error: {error}{advice}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 3 if type(error) is DivergedError else 1)

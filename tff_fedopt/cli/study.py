@@ -21,7 +21,6 @@ _OWN = [
     Option("scheduler", str, None, "A Dask scheduler's address; by default, local workers."),
     Option("workers", int, None, "Local ones; by default one a GPU, or else one a core.", counting),
 ]
-_PATHS = ("data_path", "data_dir", "cache_dir", "initial_weights")
 
 
 def options(*own: Option, without: Sequence[str] = ()) -> list[Option]:
@@ -33,7 +32,7 @@ def options(*own: Option, without: Sequence[str] = ()) -> list[Option]:
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    """Attributes: `given` are the flags of `train`, with paths that any worker can follow."""
+    """Attributes: `given` are the flags of `train`."""
 
     given: dict[str, Any]
     seeds: list[int]
@@ -46,12 +45,6 @@ class Study:
         own, table_options = flags.take(_OWN, given), flags.take(report.TABLE_OPTIONS, given)
         root = Path(given.pop("root_output_dir", resolve.OPTIONS["root_output_dir"].default))
         folder = root / "studies" / (own["study_name"] or f"{given.get('task')}_{command}")
-        given |= {
-            name: str(Path(given[name]).expanduser().absolute()) for name in _PATHS if name in given
-        }
-        file, _, function = given.get("model", "").rpartition(":")
-        if file.endswith(".py"):
-            given["model"] = f"{Path(file).expanduser().absolute()}:{function}"
         seeds = list(dict.fromkeys(map(int, own["seeds"].split(","))))
         return cls(
             given,

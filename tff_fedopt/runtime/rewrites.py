@@ -129,7 +129,14 @@ def _subtract_in_place(body: Any, step: nodes.Node, product: nodes.Node) -> None
     floats, (x, dy) = _Attr(type=_FLOAT32), product.input[:2]
     readers = [f"^{n.name}" for n in body.node_def if weights in n.input and n is not step]
     step.input[:] = [
-        added("Transpose", "y", x, constant(np.int32([1, 0])), T=floats, Tperm=_Attr(type=_INT32)),
+        added(
+            "Transpose",
+            "y",
+            x,
+            constant(np.array([1, 0], np.int32)),
+            T=floats,
+            Tperm=_Attr(type=_INT32),
+        ),
         added("Neg", "y", dy, T=floats),
         constant(np.zeros(shape[1], np.float32)),
         weights,

@@ -32,7 +32,9 @@ def _aligned_copy(array: np.ndarray) -> np.ndarray:
     if array.nbytes < _CACHED_BYTES:
         return array.copy()
     memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    copy: np.ndarray = np.ndarray(
+        array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT
+    )
     copy[...] = array
     return copy
 

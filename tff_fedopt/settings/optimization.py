@@ -92,7 +92,8 @@ OPTIONS = [
         "algorithm",
         str,
         "fedadam",
-        f"One of {', '.join([*SERVER_PARTS, *OTHER_PARTS])}; or several, as in fedadam+scaffold.",
+        f"One of {', '.join([*SERVER_PARTS, *OTHER_PARTS])}; your own FILE.py:FUNCTION; "
+        "or several, as in fedadam+scaffold.",
     ),
     *only(
         when("algorithm", "fedprox"),

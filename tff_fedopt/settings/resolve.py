@@ -1,12 +1,13 @@
 """From what the user gave to the settings of a run: defaults, then the task's, then theirs."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
-from tff_fedopt import checks
+from tff_fedopt import checks, plugins
 from tff_fedopt.errors import InputError
-from tff_fedopt.settings import aggregation, optimization, training
+from tff_fedopt.settings import aggregation, optimization, parts, training
 from tff_fedopt.settings.optimization import OTHER_PARTS, SERVER_PARTS
 from tff_fedopt.settings.options import Option, Settings, When
 from tff_fedopt.tasks.catalog import TASKS
@@ -54,6 +55,8 @@ OPTIONS = {
         *TASK_OPTIONS[1:],
     )
 }
+DECIDING = [*(name for name, option in OPTIONS.items() if option.decides_result), "own_code"]
+"""The settings that decide a run's result. The last is no flag, but a digest of users' files."""
 
 
 def resolve(given: Mapping[str, Any]) -> Settings:
@@ -72,7 +75,9 @@ def resolve(given: Mapping[str, Any]) -> Settings:
     for name in given.keys() - values.keys():
         raise InputError(f"--{name} has no effect here: it needs {OPTIONS[name].needs}.")
     if values["experiment_name"] is None:
-        values["experiment_name"] = f"{values['task']}_{values['algorithm']}"
+        values["experiment_name"] = f"{values['task']}_{parts.label(values['algorithm'])}"
+    if own_code := parts.own_code(values):
+        values["own_code"] = own_code
     return Settings(values, given)
 
 
@@ -92,18 +97,23 @@ def _select(chosen: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _preset(presets: Mapping[str, Mapping[str, Any]], given: Mapping[str, Any]) -> dict[str, Any]:
-    parts = given.get("algorithm", OPTIONS["algorithm"].default).split("+")
-    for part in parts:
-        checks.one_of([*SERVER_PARTS, *OTHER_PARTS], **{"each part of --algorithm": part})
-    server = _server_part(parts, given)
+    names = parts.split(given.get("algorithm", OPTIONS["algorithm"].default))
+    for part in itertools.filterfalse(plugins.is_own, names):
+        choices = [*SERVER_PARTS, *OTHER_PARTS, "FILE.py:FUNCTION"]
+        checks.one_of(choices, **{"each part of --algorithm": part})
+    server = _server_part(names, given)
     # A server optimizer changes the best rates most, so its preset has the last word.
-    layers = ["all", "fedavg", *sorted(set(parts) - set(SERVER_PARTS))]
+    layers = ["all", "fedavg", *sorted(set(names) - set(SERVER_PARTS))]
     layers += [server] if server != "fedavg" else []
-    preset: dict[str, Any] = {"server_optimizer": SERVER_PARTS[server]}
+    preset: dict[str, Any] = {"server_optimizer": SERVER_PARTS.get(server, "own")}
     presets = {name: _UNTUNED.get(name, {}) | dict(presets.get(name, {})) for name in layers}
     for layer in layers:
         preset |= presets[layer]
-    for part in set(parts) & _UNTUNED.keys():  # these change what the client's rate means
+    if rate := parts.own_rate(server):
+        if rate.default is rate.empty:
+            raise InputError(f"Give the learning_rate of {server} a default, to start from.")
+        preset["server_learning_rate"] = rate.default
+    for part in set(names) & _UNTUNED.keys():  # these change what the client's rate means
         preset["client_learning_rate"] = presets[part]["client_learning_rate"]
     if given.get("privacy") == "dp":
         preset |= {
@@ -125,8 +135,8 @@ def _preset(presets: Mapping[str, Mapping[str, Any]], given: Mapping[str, Any]) 
     return preset
 
 
-def _server_part(parts: list[str], given: Mapping[str, Any]) -> str:
-    named = [part for part in parts if part in SERVER_PARTS]
+def _server_part(names: list[str], given: Mapping[str, Any]) -> str:
+    named = [part for part in names if part in SERVER_PARTS or parts.own_rate(part)]
     if len(named) > 1:
         raise InputError(
             f"A run has one server optimizer, but {' and '.join(named)} each name one."
@@ -136,7 +146,7 @@ def _server_part(parts: list[str], given: Mapping[str, Any]) -> str:
     fitting = [part for part, name in SERVER_PARTS.items() if name == given["server_optimizer"]]
     if named and named[0] not in fitting:
         raise InputError(
-            f"--algorithm={named[0]} has its own server optimizer, {SERVER_PARTS[named[0]]}. For "
+            f"--algorithm={named[0]} has its own server optimizer. For "
             f"--server_optimizer={given['server_optimizer']}, use --algorithm={fitting[0]}."
         )
     return named[0] if named else fitting[0]
@@ -145,8 +155,5 @@ def _server_part(parts: list[str], given: Mapping[str, Any]) -> str:
 def changed_settings(stored: Mapping[str, Any], settings: Settings) -> dict[str, Any]:
     """The stored value of each setting that decides the result and is now different."""
     before = _select(stored)  # an option newer than the checkpoint was at its default
-    return {
-        name: before.get(name)
-        for name, option in OPTIONS.items()
-        if option.decides_result and before.get(name) != settings.get(name)
-    }
+    before["own_code"] = stored.get("own_code", settings.get("own_code"))
+    return {name: before.get(name) for name in DECIDING if before.get(name) != settings.get(name)}

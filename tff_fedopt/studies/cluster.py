@@ -1,6 +1,7 @@
 """Performs trials on Dask workers."""
 
 import contextlib
+import functools
 import logging
 import os
 import shutil
@@ -11,11 +12,13 @@ from typing import Any
 import tqdm
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.studies.trial import Trial
+from tff_fedopt.studies import sources
+from tff_fedopt.studies.trial import Trial, stop_trial
 
 Perform = Callable[..., list[dict[str, Any]]]
 """From trials, and `Trial.perform`'s options, to their results."""
 _CONNECT_SECONDS = 15
+_STOP_SECONDS = 10
 
 
 @contextlib.contextmanager
@@ -25,6 +28,8 @@ def performer(scheduler: str | None, workers: int | None) -> Iterator[Perform]:
         clients: list[Any] = []
 
         def perform(trials: Sequence[Trial], *, save_model: bool = False) -> list[dict[str, Any]]:
+            for trial in {sources.places(t.settings): t for t in trials}.values():
+                sources.checked(trial.settings, trial.folder)
             pending = [t for t in trials if not t.result() or (save_model and _lacks_model(t))]
             if pending and not clients:
                 clients.append(_connect(scheduler, workers, cleanup))
@@ -48,22 +53,21 @@ def _lacks_model(trial: Trial) -> bool:
 def _wait_for(client: Any, trials: Sequence[Trial], save_model: bool, *, local: bool) -> None:
     import distributed
 
-    if local:  # the workers share this machine's cores
-        threads = max(
-            1, len(os.sched_getaffinity(0)) // min(len(client.nthreads()) or 1, len(trials))
-        )
-        trials = [Trial({"threads": threads, **trial.given}, trial.folder) for trial in trials]
+    busy = min(len(client.nthreads()) or 1, len(trials))  # local ones share this machine's cores
+    threads = max(1, len(os.sched_getaffinity(0)) // busy) if local else None
+    perform = functools.partial(Trial.perform, save_model=save_model, threads=threads)
     futures = [
-        client.submit(Trial.perform, trial, save_model=save_model, pure=False, priority=-order)
+        client.submit(perform, trial, pure=False, priority=-order)
         for order, trial in enumerate(trials)
     ]
-    for future in tqdm.tqdm(
-        distributed.as_completed(futures, loop=client.loop),
-        total=len(futures),
-        unit="trial",
-        mininterval=1,
-    ):
-        future.result()
+    completed = distributed.as_completed(futures, loop=client.loop)
+    try:
+        for future in tqdm.tqdm(completed, total=len(futures), unit="trial", mininterval=1):
+            future.result()
+    except BaseException:
+        client.cancel(futures)
+        client.run(stop_trial, trials[0].folder, _STOP_SECONDS, on_error="ignore")
+        raise
 
 
 def _connect(scheduler: str | None, workers: int | None, cleanup: contextlib.ExitStack) -> Any:
@@ -91,6 +95,8 @@ def _local_cluster(workers: int | None) -> Any:
             "nthreads": 1,
             "memory_limit": 0,
             "env": environment,
+            # Ctrl-C reaches them too, but it is for the driver to stop them, after a checkpoint.
+            "preload": ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
             "silence_logs": logging.ERROR,
         }
         specs[number] = {"cls": distributed.Nanny, "options": loopback | options}

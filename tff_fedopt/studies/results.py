@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.settings import resolve
+from tff_fedopt.settings import parts, resolve
 from tff_fedopt.training.scoring import lower_is_better
 
 VALIDATION = "evaluation/eval/"
@@ -52,10 +52,9 @@ def find(places: Sequence[Path]) -> list[Run]:
 
 def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
     """Runs that differ only in their seeds, under a label that tells them from the others."""
-    if len({run.settings["task"] for run in runs}) > 1:
-        raise InputError("These runs are of different tasks. Name the folders of one task's.")
-    names = [name for name, option in resolve.OPTIONS.items() if option.decides_result]
-    names = [name for name in [*names, "total_rounds"] if name not in ("seed", "algorithm")]
+    _require_same_data(runs)
+    names = [*resolve.DECIDING, "total_rounds", "data_path"]
+    names = [name for name in names if name not in ("seed", "algorithm")]
     seen: dict[tuple[str, bool, str], set[str]] = collections.defaultdict(set)
     for run, name in itertools.product(runs, names):
         seen[*_kind(run), name].add(str(run.settings.get(name)))
@@ -71,8 +70,22 @@ def grouped(runs: Sequence[Run]) -> dict[str, list[Run]]:
     return groups
 
 
+def _require_same_data(runs: Sequence[Run]) -> None:
+    """Data that differs by the task's own flags is told apart in the labels."""
+    if len({run.settings["task"] for run in runs}) > 1:
+        raise InputError("These runs are of different tasks. Name the folders of one task's.")
+    notes: dict[str, str] = {}
+    for run in runs:
+        flags = [run.settings.get(o.name) for o in resolve.TASK_OPTIONS if o.decides_result]
+        if (other := notes.setdefault(str(flags), run.summary["data"])) != run.summary["data"]:
+            raise InputError(
+                f"These runs are on different data: {other!r} and {run.summary['data']!r}. Name "
+                "the folders of the runs on one."
+            )
+
+
 def _kind(run: Run) -> tuple[str, bool]:
-    return run.settings["algorithm"], bool(run.settings.get("centralised"))
+    return parts.label(run.settings["algorithm"]), bool(run.settings.get("centralised"))
 
 
 def choose_metric(runs: Sequence[Run], metric: str | None) -> str:
@@ -138,7 +151,7 @@ def rate_grid(runs: Sequence[Run], metric: str) -> pd.DataFrame:
     """The last validation of runs that differ in their rates; empty where one diverged."""
     rows = [
         {
-            "algorithm": run.settings["algorithm"],
+            "algorithm": _kind(run)[0],
             "client": run.settings["client_learning_rate"],
             "server": run.settings["server_learning_rate"],
             "rounds": run.settings["total_rounds"],

@@ -1,11 +1,13 @@
 """One run of a study, as a worker performs it."""
 
+import contextlib
 import csv
 import dataclasses
 import functools
 import json
 import math
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +15,35 @@ import cachetools
 import filelock
 import numpy as np
 
-from tff_fedopt import files
+from tff_fedopt import files, plugins
 from tff_fedopt.data.clients import digest
 from tff_fedopt.errors import DivergedError
 from tff_fedopt.installation import importing_tff
-from tff_fedopt.settings import resolve
+from tff_fedopt.settings import parts, resolve
 from tff_fedopt.settings.options import Settings
+from tff_fedopt.studies import sources
 from tff_fedopt.training import run
+from tff_fedopt.training.interrupts import Interrupted
 from tff_fedopt.training.outputs import Outputs
 from tff_fedopt.training.rates import RATES, with_rates
 
 _experiments: cachetools.LRUCache[str, run.Experiment] = cachetools.LRUCache(4)
+_running: dict[Path, tuple[threading.Event, threading.Event]] = {}
 _LAST_SHARE = 0.1
+_PATHS = ("data_path", "data_dir", "cache_dir", "initial_weights")
 
 
 def _identity(settings: Settings, *without: str) -> str:
-    deciding = {k: v for k, v in settings.items() if resolve.OPTIONS[k].decides_result}
-    return json.dumps({k: v for k, v in deciding.items() if k not in without}, sort_keys=True)
+    names = (settings.keys() & resolve.DECIDING) - set(without)
+    return json.dumps({name: settings[name] for name in names}, sort_keys=True)
+
+
+def _anchored(given: Mapping[str, Any]) -> dict[str, Any]:
+    """With paths that any worker can follow."""
+    paths = {n: str(Path(given[n]).expanduser().absolute()) for n in _PATHS if given.get(n)}
+    for name in given.keys() & {"algorithm", "model"}:
+        paths[name] = "+".join(map(plugins.anchored, parts.split(given[name])))
+    return {**given, **paths}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,11 +55,12 @@ class Trial:
 
     @functools.cached_property
     def settings(self) -> Settings:
-        settings = resolve.resolve(self.given)
+        given = _anchored(self.given)
+        settings = resolve.resolve(given)
         code = digest(np.array(_identity(settings) + str(settings.get("data_path"))))[:10]
-        name = f"{settings.algorithm}_seed{settings.seed}_{code}"
+        name = f"{parts.label(settings.algorithm)}_seed{settings.seed}_{code}"
         return resolve.resolve(
-            {**self.given, "root_output_dir": str(self.folder), "experiment_name": name}
+            {**given, "root_output_dir": str(self.folder), "experiment_name": name}
         )
 
     @property
@@ -61,23 +76,31 @@ class Trial:
         """What `perform` gave, if it has finished."""
         return json.loads(self.record.read_text()) if self.record.exists() else None
 
-    def perform(self, *, save_model: bool = False) -> dict[str, Any]:
+    def perform(self, *, save_model: bool = False, threads: int | None = None) -> dict[str, Any]:
         """Its status and the two losses that it may be judged by. Neither is of test data."""
         settings, outputs = self.settings, self.outputs
+        settings = Settings({**settings, "threads": settings.threads or threads}, settings.given)
         self.record.parent.mkdir(parents=True, exist_ok=True)
         # A worker whose driver was killed may still be at it.
-        with filelock.FileLock(self.record.with_name(f".{settings.experiment_name}.lock")):
+        lock = filelock.FileLock(self.record.with_name(f".{settings.experiment_name}.lock"))
+        with lock, _stoppable(self.folder) as stop:
             result = self.result()
             if result and not save_model:
                 return result
             try:
                 summary = run.run(
-                    settings, outputs, lambda: _experiment(settings, save_model), quiet=True
+                    settings,
+                    outputs,
+                    lambda: _experiment(settings, save_model),
+                    quiet=True,
+                    stop=stop,
                 )
                 result = {"status": "finished", "train_loss": _train_loss(outputs)}
                 if not summary["validation_is_test"]:
                     loss = summary["validation"]["loss"]
                     result["validation_loss"] = math.inf if loss is None else loss
+            except Interrupted:
+                return {"status": "interrupted"}
             except DivergedError:
                 result = {"status": "diverged"}
             with files.replacing(self.record) as draft:
@@ -85,20 +108,35 @@ class Trial:
         return result
 
 
+@contextlib.contextmanager
+def _stoppable(folder: Path) -> Iterator[threading.Event]:
+    stop, ended = _running[folder] = threading.Event(), threading.Event()
+    try:
+        yield stop
+    finally:
+        ended.set()
+
+
+def stop_trial(folder: Path, seconds: float) -> None:
+    """Has this worker's trial of that study, if any, write a checkpoint and end."""
+    if folder in _running:
+        stop, ended = _running[folder]
+        stop.set()
+        ended.wait(seconds)
+
+
 def _experiment(settings: Settings, save_model: bool) -> run.Experiment:
     """Data and traced computations are kept for the next trial that differs only in its rates."""
     with importing_tff():
         from tff_fedopt.assembly.experiment import prepare
 
-    places = [
-        settings.get(name)
-        for name in ("data_path", "data_dir", "backend", "threads", "root_output_dir")
-    ]
-    key = _identity(settings, *RATES) + str(
-        [*places, settings.privacy == "dp" and settings.total_rounds]
-    )
+    folder = Path(settings.root_output_dir)
+    places = [settings.get(name) for name in ("data_path", "data_dir", "backend", "threads")]
+    rounds = settings.privacy == "dp" and settings.total_rounds
+    key = _identity(settings, *RATES) + str([*places, rounds, sources.checked(settings, folder)])
     if key not in _experiments:
         _experiments[key] = prepare(settings)
+    sources.record(sources.checked(settings, folder), folder)  # a file that was refused may change
     experiment = _experiments[key]
     state = with_rates(experiment.initial_state, settings)
     saving = experiment.save_model if save_model else lambda *_: None

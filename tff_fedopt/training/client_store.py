@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import errno
 import io
 import shutil
 import sqlite3
@@ -28,7 +29,8 @@ class ClientStore:
         self._path, self._since, self._free_bytes = path, round_number, memory_bytes
         self._held: collections.OrderedDict[int, Leaves] = collections.OrderedDict()
         self._changed: set[int] = set()
-        self._connection = sqlite3.connect(path)
+        with _named_errors(path):
+            self._connection = sqlite3.connect(path)
         with self._database() as database:
             database.execute("PRAGMA page_size = 65536")
             database.execute(
@@ -39,10 +41,8 @@ class ClientStore:
 
     @contextlib.contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
-        try:
+        with _named_errors(self._path):
             yield self._connection
-        except sqlite3.Error as error:
-            raise OSError(f"The clients' states in {self._path} cannot be used: {error}") from None
 
     def get(self, client: int) -> Leaves | None:
         if client in self._held:
@@ -113,6 +113,17 @@ class ClientStore:
                 f"{room / 1e9:,.1f} GB, and one client's limit is 1 GB. Use fewer rounds or "
                 "clients, a larger disk, or an algorithm without client state."
             )
+
+
+@contextlib.contextmanager
+def _named_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        kind = error.sqlite_errorname.removeprefix("SQLITE_")
+        cause = f"The clients' states in {path} cannot be used: {error}"
+        is_full = kind in ("FULL", "IOERR_WRITE")
+        raise (OSError(errno.ENOSPC, cause) if is_full else OSError(cause)) from None
 
 
 def _size(leaves: Leaves) -> int:

@@ -13,8 +13,16 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
+def interrupt(number: int, _: Any) -> None:
+    """A signal handler that stops the program as Ctrl-C does, so that it tidies up."""
+    raise Interrupted(number)
+
+
 class Interrupts:
-    def __init__(self) -> None:
+    """Args: `stop` stands for SIGTERM in a thread that signals cannot reach."""
+
+    def __init__(self, stop: threading.Event | None = None) -> None:
+        self._stop = stop or threading.Event()
         self._received: int | None = None
         self._allowed = False
 
@@ -33,8 +41,8 @@ class Interrupts:
     def allowed(self) -> Iterator[None]:
         try:
             self._allowed = True
-            if self._received:
-                raise Interrupted(self._received)
+            if self._received or self._stop.is_set():
+                raise Interrupted(self._received or signal.SIGTERM)
             yield
         finally:
             self._allowed = False

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,12 +16,12 @@ from tff_fedopt.data.clients import Clients, digest
 from tff_fedopt.errors import DivergedError, InputError
 from tff_fedopt.runtime.keys import Keys
 from tff_fedopt.settings.options import Settings
-from tff_fedopt.settings.resolve import changed_settings
 from tff_fedopt.training import divergence, scoring, tables
 from tff_fedopt.training.checkpoints import Checkpoint, Checkpoints
 from tff_fedopt.training.federation import Federation
 from tff_fedopt.training.interrupts import Interrupted, Interrupts
 from tff_fedopt.training.outputs import MetricsLog, Outputs
+from tff_fedopt.training.resuming import resumed_settings
 from tff_fedopt.training.rounds import FinishedRound, Rounds
 
 
@@ -47,13 +48,18 @@ class Experiment:
 
 
 def run(
-    settings: Settings, outputs: Outputs, prepare: Callable[[], Experiment], *, quiet: bool = False
+    settings: Settings,
+    outputs: Outputs,
+    prepare: Callable[[], Experiment],
+    *,
+    quiet: bool = False,
+    stop: threading.Event | None = None,
 ) -> dict[str, Any]:
     """Trains to `total_rounds`, and gives the summary. `prepare` is slow, so refusals go first."""
     with outputs.owned():
         checkpoints = Checkpoints(outputs.checkpoints)
         checkpoint = checkpoints.latest()
-        _check_resumable(checkpoint, settings, outputs)
+        settings = resumed_settings(checkpoint, settings, outputs)
         experiment = prepare()
         experiment.install()
         if checkpoint and checkpoint.notes["data"] != experiment.data_fingerprint:
@@ -62,30 +68,8 @@ def run(
                 "choose another --experiment_name."
             )
         with contextlib.ExitStack() as cleanup:
-            return _Run(settings, experiment, outputs, checkpoints, checkpoint, cleanup).finish(
-                quiet
-            )
-
-
-def _check_resumable(checkpoint: Checkpoint | None, settings: Settings, outputs: Outputs) -> None:
-    if checkpoint is None:
-        if outputs.metrics.exists():
-            raise InputError(
-                f"{outputs.results} holds results, but there is no checkpoint to continue them "
-                "from. Move them, or choose another --experiment_name."
-            )
-        return
-    if changed := changed_settings(checkpoint.notes["settings"], settings):
-        differences = "; ".join(f"--{k} was {v}, now {settings.get(k)}" for k, v in changed.items())
-        raise InputError(
-            f"{outputs.checkpoints} holds a run with other settings ({differences}). Choose "
-            "another --experiment_name, or repeat those settings to resume it."
-        )
-    if checkpoint.notes["round"] > settings.total_rounds:
-        raise InputError(
-            f"{outputs.checkpoints} is at round {checkpoint.notes['round']} already, beyond "
-            f"--total_rounds={settings.total_rounds}."
-        )
+            training = _Run(settings, experiment, outputs, checkpoints, checkpoint, cleanup, stop)
+            return training.finish(quiet)
 
 
 class _Run:
@@ -97,6 +81,7 @@ class _Run:
         checkpoints: Checkpoints,
         checkpoint: Checkpoint | None,
         cleanup: contextlib.ExitStack,
+        stop: threading.Event | None,
     ):
         self._settings, self._experiment = settings, experiment
         self._outputs, self._checkpoints = outputs, checkpoints
@@ -118,7 +103,7 @@ class _Run:
             experiment.validation, settings.num_validation_examples, settings.seed
         )
         self._validated: tuple[Any, scoring.Score] | None = None
-        self._interrupts = Interrupts()
+        self._interrupts = Interrupts(stop)
         cleanup.enter_context(self._interrupts.held())
         spent = experiment.facts().get("privacy", {"rounds": settings.total_rounds})
         if settings.total_rounds > spent["rounds"]:
@@ -257,6 +242,7 @@ class _Run:
             return
         notes = {
             "settings": dict(self._settings),
+            "given": sorted(self._settings.given),
             "data": self._experiment.data_fingerprint,
             "totals": self._totals,
             "health": self._health,
