@@ -119,6 +119,7 @@ py_library(
         "tff_fedopt/runtime/cohort.py",
         "tff_fedopt/runtime/compiled.py",
         "tff_fedopt/runtime/feeding.py",
+        "tff_fedopt/runtime/fusion.py",
         "tff_fedopt/runtime/kernel.py",
         "tff_fedopt/runtime/keys.py",
         "tff_fedopt/runtime/plan.py",

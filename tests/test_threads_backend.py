@@ -4,6 +4,7 @@ import asyncio
 import collections
 import threading
 import time
+from unittest import mock
 
 import helpers
 import numpy as np
@@ -12,11 +13,11 @@ import pytest
 import tensorflow as tf
 import tensorflow_federated as tff
 from helpers import assert_close, assert_identical, layers
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tff_fedopt
-from tff_fedopt.runtime import backends
+from tff_fedopt.runtime import backends, fusion
 from tff_fedopt.runtime.cohort import Workers
 
 local, stock_sgd = tff.tensorflow.computation, tff.learning.optimizers.build_sgdm
@@ -287,3 +288,35 @@ def test_workers_take_results_in_order_and_hold_few(costs, threads):
     Workers(threads).run(costs, work, take)
     assert taken == [(client, -client) for client in range(len(costs))]
     assert most[0] <= 6 * threads
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 10**6))
+def test_fusing_elementwise_ops_changes_only_rounding(seed):
+    """A random graph, in a loop and after it, whose chains leave through norms and come back."""
+    rng = np.random.default_rng(seed)
+    rules = [
+        lambda a, b: a - b,
+        lambda a, b: a * 0.5 + b * 0.25,
+        lambda a, b: a / (tf.sqrt(tf.abs(b)) + 1),
+        lambda a, b: a / (1 + tf.norm(b)),
+        lambda a, b: tf.tanh(a) * b[0],
+    ]
+    picks = rng.integers([len(rules), 4, 4], size=(12, 3))
+
+    def step(*values):
+        for rule, a, b in picks:
+            values = (*values[1:], rules[rule](values[a], values[b]) * 0.9 + values[0] * 0.1)
+        return values
+
+    def program(values):
+        return step(*tf.while_loop(lambda *_: True, step, values, maximum_iterations=2))
+
+    arrays = list(rng.normal(size=(4, 5, 3)).astype("f"))
+    computation = tff.tensorflow.computation(program, (tff.TensorType(np.float32, [5, 3]),) * 4)
+    with (
+        mock.patch.multiple(fusion, _WORK_IN_A_LOOP=0, _WORK_OUTSIDE=0),
+        mock.patch.object(fusion, "_replace", wraps=fusion._replace) as replace,
+    ):
+        assert_close(computation(arrays), step(*step(*step(*arrays))), 1e-4)
+    assert {call.args[-1] for call in replace.call_args_list} == {"{}:{}", "{}:output:{}"}

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tff_fedopt import private
 from tff_fedopt.graphs import nodes
-from tff_fedopt.runtime import sessions
+from tff_fedopt.runtime import fusion, sessions
 
 _IN_PLACE = {f"TensorScatter{kind}": f"Inplace{kind}" for kind in ("Add", "Sub", "Update")}
 _COPYING_READERS = {"GatherV2", "GatherNd", "Shape", "MatMul"}
@@ -19,9 +19,11 @@ _INT32, _FLOAT32 = tf.int32.as_datatype_enum, tf.float32.as_datatype_enum
 def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
     """Changes `graph_def`, which must have its shapes, and returns it."""
     functions = {function.signature.name: function for function in graph_def.library.function}
+    bodies = []
     for owner in (graph_def.node, *(function.node_def for function in functions.values())):
         for loop in [node for node in owner if node.op.endswith("While")]:
             body = functions[loop.attr["body"].func.name]
+            bodies.append(body)
             _pair_max_pools(body)
             _scale_before_products(body)
             _speed_up_weight_gradients(body)
@@ -36,6 +38,7 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
                     loop.input[position] = (
                         copy.name if owner is graph_def.node else f"{copy.name}:y:0"
                     )
+    fusion.fuse(graph_def, bodies)
     return graph_def
 
 
