@@ -103,12 +103,14 @@ py_library(
         "tff_fedopt/models/__init__.py",
         "tff_fedopt/models/emnist.py",
         "tff_fedopt/models/lstm.py",
+        "tff_fedopt/models/model.py",
         "tff_fedopt/models/objectives.py",
         "tff_fedopt/models/own_data.py",
         "tff_fedopt/models/resnet.py",
         "tff_fedopt/models/tags.py",
         "tff_fedopt/models/tokens.py",
         "tff_fedopt/optimizers.py",
+        "tff_fedopt/options.py",
         "tff_fedopt/plugins.py",
         "tff_fedopt/privacy.py",
         "tff_fedopt/private.py",
@@ -144,7 +146,6 @@ py_library(
         "tff_fedopt/settings/__init__.py",
         "tff_fedopt/settings/aggregation.py",
         "tff_fedopt/settings/optimization.py",
-        "tff_fedopt/settings/options.py",
         "tff_fedopt/settings/parts.py",
         "tff_fedopt/settings/resolve.py",
         "tff_fedopt/settings/training.py",
@@ -207,6 +208,8 @@ py_binary(
 py_library(
     name = "experiment_parts",
     data = [
+        "experiments/flags/claims.full.flags",
+        "experiments/flags/claims.reduced.flags",
         "experiments/flags/csv_presets.full.flags",
         "experiments/flags/csv_presets.reduced.flags",
         "experiments/flags/fednova.full.flags",
@@ -224,6 +227,13 @@ py_library(
         "experiments/vgg.py",
     ],
     deps = [":library"],
+)
+
+py_binary(
+    name = "claims",
+    srcs = ["experiments/claims.py"],
+    main = "experiments/claims.py",
+    deps = [":experiment_parts"],
 )
 
 py_binary(

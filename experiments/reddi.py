@@ -6,9 +6,9 @@ import itertools
 import arms
 
 from tff_fedopt.cli.study import Study
+from tff_fedopt.options import Option
 from tff_fedopt.settings import resolve
 from tff_fedopt.settings.optimization import SERVER_PARTS
-from tff_fedopt.settings.options import Option
 
 RATES = ("client_learning_rate", "server_learning_rate")
 

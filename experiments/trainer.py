@@ -13,7 +13,7 @@ from tff_fedopt.cli import flags, train
 from tff_fedopt.cli.startup import run_binary
 from tff_fedopt.errors import InputError
 from tff_fedopt.installation import importing_tff
-from tff_fedopt.settings.options import Option
+from tff_fedopt.options import Option
 
 SIDES = ("client", "server")
 REQUIRED = ["task", "experiment_name"]

@@ -13,7 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tff_fedopt import InputError
+from tff_fedopt.data.features import Encoding
 from tff_fedopt.data.sources import table
+from tff_fedopt.models import own_data
 
 HEADER = ["site", "cost", "smoker", "admitted", "outcome"]
 ROWS = [
@@ -205,3 +207,13 @@ def test_scaling_is_fitted_on_training_rows_only(patients, tmp_path):
     assert (train[:, 0].mean(), train[:, 0].std()) == pytest.approx((0, 1), abs=1e-5)
     assert abs(test[:, 0].mean()) > 1e-3
     assert train.shape[1] == 4 and (train[:, 1:].sum(1) == 1).all()
+
+
+@pytest.mark.parametrize("columns", [1, 30])
+def test_the_saved_model_scales_numbers_far_from_zero_as_training_does(tmp_path, columns):
+    names, values = [f"n{n}" for n in range(columns)], 1e9 + np.array([1.0, 4.0, np.nan])
+    encoding = Encoding(dict.fromkeys(names, (1e9 + 3, 0.5)), {})
+    same = tf.keras.Sequential([tf.keras.Input((columns,)), tf.keras.layers.Flatten()])
+    own_data._taking_columns(same, encoding).save(tmp_path / "model.keras")
+    scaled = tf.keras.models.load_model(tmp_path / "model.keras")(dict.fromkeys(names, values))
+    assert scaled.numpy().tolist() == [[x] * columns for x in (-4, 2, 0)]

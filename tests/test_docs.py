@@ -1,20 +1,59 @@
 """The docs' examples run, and their flags and links exist."""
 
+import contextlib
 import re
+import shlex
 
 import pytest
 from helpers import ROOT
 
-from tff_fedopt.cli.main import COMMANDS
+from tff_fedopt.cli.main import COMMANDS, main
+from tff_fedopt.studies import cluster
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_python_examples_run():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+VISITS = "hospital,age,ward,admitted,outcome\n" + "".join(
+    f"h{n % 3},{20 + n % 60},{['ICU', 'Surgery'][n % 2]},2024-01-{1 + n % 28:02},"
+    f"{['home', 'stayed'][n % 60 > 30]}\n"
+    for n in range(300)
+)
+
+
+def blocks(page, language):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S))
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if "tff-fedopt " in blocks(page, "sh") or blocks(page, "python")],
+    ids=lambda page: page.name,
+)
+def test_the_examples_run(page, tmp_path, monkeypatch, sample_data):
+    """Each command as written, but cut short, on sample data, and with trials in this process."""
+
+    def perform(trials, **options):
+        return [trial.perform(**options) for trial in trials]
+
+    monkeypatch.setattr(cluster, "performer", lambda *_: contextlib.nullcontext(perform))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    (tmp_path / "visits.csv").write_text(VISITS)
+    (tmp_path / "my.flags").write_text("--task=digits\n")
+    (tmp_path / "sweep.flags").write_text("--task=digits\n--vary=client_learning_rate=0.1\n")
+    lines = re.findall(r"^tff-fedopt (.*)", blocks(page, "sh").replace("\\\n", ""), re.M)
+    for command, *flags in map(shlex.split, lines):
+        known = {option.name for option in COMMANDS[command].OPTIONS}
+        short = {"total_rounds": 1, "seeds": 0, "tune": 1}
+        if "--task=emnist_character" in flags:
+            short |= {"data_dir": sample_data, "emnist_character_model_id": "logistic"}
+        if command == "report":
+            main(["train", "--task=digits", "--total_rounds=1"])
+        main([command, *flags, *(f"--{k}={v}" for k, v in short.items() if k in known)])
     names = {}
-    exec("\n".join(blocks), names)
-    assert names["epsilon"] > 0
+    exec(blocks(page, "python"), names)
+    if page.name == "tasks.md":
+        assert len(names["outcomes"]) == 2 and set(names["outcomes"]) <= {"home", "stayed"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

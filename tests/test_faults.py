@@ -159,3 +159,22 @@ def test_keras_3_is_named(monkeypatch):
     monkeypatch.setattr(importlib.metadata, "version", lambda _: "3.4.1")
     with pytest.raises(ModuleNotFoundError, match=r"Keras 3\.4\.1 is installed"):
         installation.require_keras_2.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"task": "csv", "label_column": "y"}, "9.0 GiB, and the limit"),
+        ({"task": "leaf"}, "9.0 GiB, and the limit"),
+        ({"task": "synthetic", "synthetic_num_clients": 10**9}, "GiB, and the limit"),
+        ({"task": "digits", "client_epochs_per_round": 10**9}, "beyond the limit"),
+        ({"task": "digits", "clients_per_round": 31}, "only 30 training clients"),
+    ],
+)
+def test_input_past_a_limit_is_refused_before_it_is_held(tmp_path, given, message):
+    if given["task"] in ("csv", "leaf"):
+        given = given | {"data_path": tmp_path / "huge"}
+        with given["data_path"].open("wb") as file:
+            file.truncate(9 << 30)  # a hole, which takes no room
+    with pytest.raises(InputError, match=message):
+        helpers.train(tmp_path, **given)

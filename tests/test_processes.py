@@ -314,3 +314,46 @@ def test_sparse_updates_and_large_layers_equal_keras_training(backend):
         assert_close(after, expected)
         assert_identical(after[0][900:], before[0][900:])
     assert_identical(state.global_model_weights.trainable, before)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "fed_avg",
+        "fed_avg_m",
+        "fed_adam",
+        "fed_yogi",
+        "fed_adagrad",
+        "fed_prox",
+        "scaffold",
+        "fed_nova",
+    ],
+)
+def test_with_batchnorm_a_frozen_layer_and_an_embedding_test_accuracy_follows_training(name):
+    def network():
+        front = [layers.Input((4,), dtype=tf.int64), layers.Embedding(30, 8), layers.Flatten()]
+        middle = [layers.Dense(24, trainable=False), layers.BatchNormalization(), layers.ReLU()]
+        return tf.keras.Sequential([*front, *middle, layers.Dense(3)])
+
+    def model_fn():
+        return tff.learning.models.from_keras_model(
+            network(),
+            tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+            (tf.TensorSpec([None, 4], tf.int64), tf.TensorSpec([None], tf.int64)),
+            metrics=[tf.keras.metrics.SparseCategoricalAccuracy("accuracy")],
+        )
+
+    def examples(count, shares):
+        rng = np.random.default_rng(count)
+        x = rng.integers(30, size=(count, 4))
+        x[:, 0] = x[:, 0] // 3 * 3 + rng.choice(3, count, p=shares)
+        return x, x[:, 0] % 3
+
+    clients = {c: examples(100 + 10 * c, np.roll([0.6, 0.2, 0.2], c)) for c in range(6)}
+    options = {"proximal_strength": 0.01} if name == "fed_prox" else {}
+    process = getattr(tff_fedopt, f"build_{name}")(model_fn, client_learning_rate=0.05, **options)
+    result = tff_fedopt.simulate(process, clients, rounds=60, clients_per_round=3, batch_size=10)
+    model, (x, y) = network(), examples(1000, None)
+    result.model_weights.assign_weights_to(model)
+    trained = result.metrics[-1]["client_work"]["train"]["accuracy"]
+    assert trained > 0.85 and np.mean(model(x).numpy().argmax(1) == y) > trained - 0.05

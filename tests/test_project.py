@@ -1,5 +1,8 @@
 """The project's own files stay in step with each other."""
 
+import ast
+import collections
+import graphlib
 import os
 import subprocess
 import tomllib
@@ -38,3 +41,15 @@ def test_set_up_says_why_it_cannot_run_on_another_platform(tmp_path):
     assert (
         done.returncode == 1 and "only for Linux on x86-64, and this is Darwin arm64" in done.stderr
     )
+
+
+def test_imports_between_the_parts_of_the_package_point_one_way():
+    package, needs = ROOT / "tff_fedopt", collections.defaultdict(set)
+    for path in package.rglob("*.py"):
+        part = path.relative_to(package).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("tff_fedopt"):
+                names = node.module.split(".")[1:2] or [alias.name for alias in node.names]
+                needs[part] |= set(names) - {part}
+    graphlib.TopologicalSorter(needs).prepare()  # raises on a cycle, and names it
+    assert [part for part in needs if "cli" in needs[part]] == ["__main__"]

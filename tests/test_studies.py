@@ -216,7 +216,9 @@ def test_compare_and_report(tmp_path):
         compare.main([*flags, "--algorithms=fedavg", "--scaffold_option=1"])
 
 
-@pytest.mark.parametrize("paper", ["reddi", "scaffold", "fedprox", "fednova"])
+@pytest.mark.parametrize(
+    "paper", ["reddi", "scaffold", "fedprox", "fednova", "claims", "csv_presets"]
+)
 def test_the_papers_flag_files_parse(paper, monkeypatch):
     monkeypatch.chdir(helpers.ROOT)
     monkeypatch.syspath_prepend("experiments")

@@ -1,5 +1,6 @@
 """Importing TFF, which pip cannot install by itself."""
 
+import atexit
 import contextlib
 import functools
 import gc
@@ -42,3 +43,10 @@ def importing_tff() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@atexit.register
+def _release_default_context() -> None:
+    """TFF's own prints a traceback if it is still there when Python unloads its modules."""
+    if tff := sys.modules.get("tensorflow_federated"):
+        tff.test.set_no_default_context()

@@ -12,8 +12,8 @@ from tff_fedopt.assembly import saved_models
 from tff_fedopt.assembly.process import process_for
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.model_view import ModelFn
+from tff_fedopt.options import Settings
 from tff_fedopt.runtime import backends
-from tff_fedopt.settings.options import Settings
 from tff_fedopt.tasks.catalog import TASKS
 from tff_fedopt.tasks.task import Task
 from tff_fedopt.training.federation import Federation, federation_for

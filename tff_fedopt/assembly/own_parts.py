@@ -11,8 +11,8 @@ from tff_fedopt.aggregators.weighted import Factory
 from tff_fedopt.client_work import Correction
 from tff_fedopt.errors import InputError
 from tff_fedopt.optimizers import Optimizer, check_optimizer
+from tff_fedopt.options import Settings
 from tff_fedopt.settings import aggregation, parts
-from tff_fedopt.settings.options import Settings
 
 
 @dataclasses.dataclass

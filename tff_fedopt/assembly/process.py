@@ -6,8 +6,8 @@ from typing import Any
 from tff_fedopt import aggregators, algorithms, client_work, optimizers, schedules
 from tff_fedopt.assembly.own_parts import own_parts
 from tff_fedopt.model_view import ModelFn
+from tff_fedopt.options import Settings
 from tff_fedopt.processes import FedOptProcess
-from tff_fedopt.settings.options import Settings
 from tff_fedopt.settings.parts import split
 
 _NORMALISING = {

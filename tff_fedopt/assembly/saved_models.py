@@ -10,7 +10,8 @@ import tensorflow_federated as tff
 
 from tff_fedopt import files
 from tff_fedopt.errors import InputError
-from tff_fedopt.tasks.task import Model, Task
+from tff_fedopt.models.model import Model
+from tff_fedopt.tasks.task import Task
 
 ModelWeights: TypeAlias = tff.learning.models.ModelWeights
 

@@ -16,8 +16,8 @@ from tff_fedopt.bundle.recording import record
 from tff_fedopt.data import stored
 from tff_fedopt.data.clients import Clients
 from tff_fedopt.errors import InputError
+from tff_fedopt.options import Settings
 from tff_fedopt.runtime import backends, values
-from tff_fedopt.settings.options import Settings
 from tff_fedopt.tasks.catalog import TASKS
 from tff_fedopt.training import scoring
 from tff_fedopt.training.federation import federation_for

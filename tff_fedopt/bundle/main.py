@@ -13,8 +13,8 @@ from tff_fedopt import files
 from tff_fedopt.bundle import programs
 from tff_fedopt.data.stored import StoredClients
 from tff_fedopt.errors import InputError
+from tff_fedopt.options import Settings
 from tff_fedopt.runtime.keys import Keys
-from tff_fedopt.settings.options import Settings
 from tff_fedopt.training.federation import federation_for
 from tff_fedopt.training.rates import with_rates
 from tff_fedopt.training.run import Experiment

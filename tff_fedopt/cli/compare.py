@@ -6,8 +6,8 @@ Rerun the same command to resume. A flag of one algorithm applies to that one al
 from collections.abc import Sequence
 
 from tff_fedopt.cli import flags, study
+from tff_fedopt.options import Option, counting
 from tff_fedopt.settings.optimization import SERVER_PARTS
-from tff_fedopt.settings.options import Option, counting
 
 _EIGHT = ",".join([*SERVER_PARTS, "fedprox", "scaffold", "fednova"])
 _OWN = [

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tff_fedopt.cli import flags
 from tff_fedopt.installation import importing_tff
+from tff_fedopt.options import Option, counting
 from tff_fedopt.settings import resolve
-from tff_fedopt.settings.options import Option, counting
 
 _BUNDLE = Option("bundle", str, "runs/bundles/EXPERIMENT_NAME", "The folder to make.")
 _CHUNK = Option("chunk_size", int, 64, "Clients at once; lower it if memory runs out.", counting)

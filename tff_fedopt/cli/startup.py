@@ -32,6 +32,8 @@ def run_binary(main: Callable[[Sequence[str]], None]) -> None:
     except KeyboardInterrupt as stop:
         print("Interrupted. Run the same command again to continue.", file=sys.stderr)
         sys.exit(128 + getattr(stop, "signal_number", signal.SIGINT))
+    except MemoryError as error:
+        sys.exit(f"error: Out of memory. {error}")
     except (InputError, DivergedError, OSError, ModuleNotFoundError) as error:
         advice = _DISK_ADVICE.get(getattr(error, "errno", 0), "")
         print(f"error: {error}{advice}", file=sys.stderr)

@@ -11,8 +11,8 @@ from typing import Any
 from tff_fedopt import checks
 from tff_fedopt.cli import flags, study
 from tff_fedopt.errors import DivergedError, InputError
+from tff_fedopt.options import Option, counting
 from tff_fedopt.settings import resolve
-from tff_fedopt.settings.options import Option, counting
 
 _OWN = [
     Option("vary", list, None, "NAME=A,B,C, or a log-uniform NAME=LOW..HIGH. Repeat it."),

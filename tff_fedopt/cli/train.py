@@ -11,8 +11,8 @@ from typing import Any
 
 from tff_fedopt.cli import flags
 from tff_fedopt.installation import importing_tff
+from tff_fedopt.options import Settings
 from tff_fedopt.settings import resolve
-from tff_fedopt.settings.options import Settings
 
 OPTIONS = list(resolve.OPTIONS.values())
 

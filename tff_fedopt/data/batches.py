@@ -7,6 +7,10 @@ from typing import Any
 import numpy as np
 import tree
 
+from tff_fedopt.errors import InputError
+
+MAX_ROWS = 10**8
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Batches:
@@ -34,11 +38,12 @@ class Batches:
         """Every row once an epoch; the last batch of an epoch may be short."""
         sizes = {len(array) for array in tree.flatten(arrays)}
         if len(sizes) != 1 or batch_size < 1:
-            raise ValueError(
+            raise InputError(
                 f"Batches need arrays of one length and a positive batch size, but got lengths "
                 f"{sorted(sizes)} and batch size {batch_size}."
             )
         (size,) = sizes
+        _check_rows(size, epochs)
         order = np.arange if shuffle is None else shuffle.permutation
         rows = np.concatenate([order(size) for _ in range(epochs)])
         starts = np.add.outer(np.arange(epochs) * size, np.arange(0, size, batch_size))
@@ -62,6 +67,7 @@ class Batches:
             yield tree.map_structure(lambda array, rows=rows: array[rows], self.arrays)
 
     def repeat(self, count: int) -> "Batches":
+        _check_rows(len(self.rows), count)
         starts = np.add.outer(np.arange(count) * len(self.rows), self.bounds[:-1])
         rows = np.tile(self.rows, count)
         return Batches(self.arrays, rows, np.append(starts, len(rows)))
@@ -69,3 +75,11 @@ class Batches:
     def take(self, count: int) -> "Batches":
         bounds = self.bounds[: count + 1]
         return Batches(self.arrays, self.rows[: bounds[-1]], bounds)
+
+
+def _check_rows(size: int, epochs: int) -> None:
+    if max(size, 1) * epochs > MAX_ROWS:
+        raise InputError(
+            f"{epochs:,} epochs of {size:,} examples is beyond the limit of {MAX_ROWS:,} examples "
+            "for one client in one round."
+        )

@@ -88,6 +88,27 @@ class DatasetSequence(GraphSequence):
         return self.tensor
 
 
+class RowSequence(GraphSequence):
+    """Batches that the graph gathers from whole `arrays`, which are in the order of `element`."""
+
+    element: Element
+    arrays: Tensors
+
+    @abc.abstractmethod
+    def spans(self) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        """The number of batches, and a function from a batch's index to its rows."""
+
+    def fold(self, element: Element, initial: Tensors, shapes: Shapes, step: Step) -> Tensors:
+        arrays = element.tensors(self.element.components(self.arrays))
+        count, rows_of = self.spans()
+
+        def body(index: tf.Tensor, state: Tensors) -> list[Any]:
+            rows = rows_of(index)
+            return [index + 1, step(index, state, [tf.gather(array, rows) for array in arrays])]
+
+        return loop(lambda index, _: index < count, body, [tf.constant(0)], initial, shapes)[1]
+
+
 def as_sequence(value: GraphSequence | tf.Tensor) -> GraphSequence:
     return value if isinstance(value, GraphSequence) else DatasetSequence(value)
 

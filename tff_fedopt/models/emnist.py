@@ -3,7 +3,7 @@
 import tensorflow as tf
 from keras import layers
 
-from tff_fedopt.tasks.task import Model
+from tff_fedopt.models.model import Model
 
 _IMAGE = (28, 28, 1)
 

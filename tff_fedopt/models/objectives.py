@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedopt.tasks.task import Model
+from tff_fedopt.models.model import Model
 
 Build = Callable[[], tf.keras.Model]
 

@@ -11,7 +11,7 @@ from tff_fedopt import plugins
 from tff_fedopt.data.features import Encoding
 from tff_fedopt.errors import InputError
 from tff_fedopt.models import objectives
-from tff_fedopt.tasks.task import Model
+from tff_fedopt.models.model import Model
 
 Shape = tuple[int, ...]
 _ROWS_FOR_SCALING = 20_000
@@ -123,13 +123,14 @@ def _ends_in_softmax(model: tf.keras.Model) -> bool:
 
 def _taking_columns(trained: tf.keras.Model, encoding: Encoding) -> tf.keras.Model:
     """`trained` behind the encoding, in plain Keras layers: it takes a dict of columns."""
-    columns, parts = {}, []
-    for name, (mean, deviation) in encoding.scales.items():
-        columns[name] = layers.Input((1,), dtype="float64")
-        scaled = layers.Rescaling(1 / deviation, -mean / deviation, dtype="float64")(columns[name])
-        parts.append(
-            tf.cast(tf.where(tf.math.is_nan(scaled), tf.zeros_like(scaled), scaled), tf.float32)
-        )
+    columns = {name: layers.Input((1,), dtype="float64") for name in encoding.scales}
+    parts = []
+    if columns:  # all in one layer, since Keras takes quadratic time in the number of layers
+        means, deviations = np.transpose(list(encoding.scales.values())).tolist()
+        numbers = tf.concat(list(columns.values()), axis=1)
+        scaled = (numbers - means) / deviations  # Rescaling would round these to float32
+        filled = tf.where(tf.math.is_nan(scaled), tf.zeros_like(scaled), scaled)
+        parts.append(tf.cast(filled, tf.float32))
     for name, vocabulary in encoding.vocabularies.items():
         columns[name] = layers.Input((1,), dtype="string")
         text = tf.strings.lower(tf.strings.strip(columns[name]), encoding="utf-8")

@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 from tff_fedopt.models import objectives
-from tff_fedopt.tasks.task import Model
+from tff_fedopt.models.model import Model
 
 BLOCKS = {"resnet18": (2, 2, 2, 2), "resnet34": (3, 4, 6, 3)}
 _IMAGE = (32, 32, 3)

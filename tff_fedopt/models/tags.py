@@ -5,8 +5,8 @@ from collections.abc import Callable
 import tensorflow as tf
 from keras import layers
 
+from tff_fedopt.models.model import Model
 from tff_fedopt.models.objectives import Loss, Ratio
-from tff_fedopt.tasks.task import Model
 
 
 class BagOfWords(layers.Layer):

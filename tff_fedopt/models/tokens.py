@@ -8,8 +8,8 @@ import tensorflow as tf
 from keras import layers
 
 from tff_fedopt.models import lstm
+from tff_fedopt.models.model import Model
 from tff_fedopt.models.objectives import Loss, Ratio
-from tff_fedopt.tasks.task import Model
 
 PADDING = 0
 
@@ -71,7 +71,7 @@ def _entries(labels: tf.Tensor) -> tf.Tensor:
     return tf.stack([tf.range(tf.size(labels)), tf.cast(labels, tf.int32)], axis=1)
 
 
-def _cross_entropy(logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+def cross_entropy(logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
     """The weighted sum. TensorFlow's own op is not vectorised, which tells with 10,000 classes."""
 
     @tf.custom_gradient
@@ -100,13 +100,7 @@ def mean_over_positions(labels: tf.Tensor, predicted: Predictions) -> tf.Tensor:
     lengths = tf.gather(predicted.lengths, rows)
     repeats = tf.where(tf.equal(steps + 1, lengths), tf.shape(labels)[1] - steps, 1)
     weights = tf.cast(repeats, tf.float32) / tf.cast(tf.size(labels), tf.float32)
-    return _cross_entropy(predicted.logits, tf.gather_nd(labels, predicted.places), weights)
-
-
-def mean_over_tokens(labels: tf.Tensor, predicted: Predictions) -> tf.Tensor:
-    labels = tf.gather_nd(labels, predicted.places)
-    real = tf.cast(tf.not_equal(labels, PADDING), tf.float32)
-    return _cross_entropy(predicted.logits, labels, real / tf.reduce_sum(real))
+    return cross_entropy(predicted.logits, tf.gather_nd(labels, predicted.places), weights)
 
 
 class TokenCount(tf.keras.metrics.Sum):

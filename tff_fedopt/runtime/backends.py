@@ -1,6 +1,5 @@
 """Choosing an execution context."""
 
-import atexit
 import contextlib
 import functools
 from collections.abc import Iterator
@@ -56,7 +55,5 @@ def using(backend: str | None) -> Iterator[Any]:
         yield context
 
 
-# TFF's default context prints a traceback if it is still there when Python unloads its modules.
-atexit.register(set_execution_context, "threads")
 _stock_context = functools.cache(StockContext)  # one worker process is enough
 _shared_context = functools.cache(create_context)  # keeps compiled computations between calls

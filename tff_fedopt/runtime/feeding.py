@@ -11,7 +11,7 @@ import tensorflow_federated as tff
 from tff_fedopt import private
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.graphs import sequences
-from tff_fedopt.graphs.sequences import Element, Shapes, Step, Tensors
+from tff_fedopt.graphs.sequences import Element
 from tff_fedopt.runtime import values
 from tff_fedopt.runtime.values import placeholder, to_bytes
 
@@ -73,36 +73,30 @@ def _in_order(dataset: tf.data.Dataset, element: Element) -> tf.data.Dataset:
     return dataset.enumerate().map(tf.autograph.experimental.do_not_convert(reorder))
 
 
-class FedBatches(sequences.GraphSequence):
+class FedBatches(sequences.RowSequence):
     """`Batches`, fed whole; the graph gathers each batch's rows."""
 
     def __init__(self, sequence_type: tff.SequenceType):
-        self._element = values.element_of(sequence_type.element)
-        shapes = [tf.TensorSpec([None, *s.shape[1:]], s.dtype) for s in self._element.specs]
+        self.element = values.element_of(sequence_type.element)
+        shapes = [tf.TensorSpec([None, *s.shape[1:]], s.dtype) for s in self.element.specs]
         self.placeholders = list(
             map(placeholder, [*[tf.TensorSpec([None], tf.int64)] * 2, *shapes])
         )
-        self._rows, self._bounds, *self._arrays = self.placeholders
+        self._rows, self._bounds, *self.arrays = self.placeholders
 
     def feed(self, batches: Batches) -> list[Any]:
-        return [batches.rows, batches.bounds, *self._element.split(batches.arrays)]
+        return [batches.rows, batches.bounds, *self.element.split(batches.arrays)]
 
     def variant(self) -> tf.Tensor:
-        arrays = self._element.components(self._arrays)
+        arrays = self.element.components(self.arrays)
         return tf.data.experimental.to_variant(_gathered(arrays, self._rows, self._bounds))
 
-    def fold(self, element: Element, initial: Tensors, shapes: Shapes, step: Step) -> Tensors:
-        arrays = element.tensors(self._element.components(self._arrays))
+    def spans(self) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         starts = self._bounds[:-1, None]
         sizes = self._bounds[1:, None] - starts
-        count = tf.size(starts)
-
-        def body(index: tf.Tensor, state: Tensors) -> list[Any]:
-            rows = tf.slice(self._rows, tf.gather(starts, index), tf.gather(sizes, index))
-            batch = [tf.gather(array, rows) for array in arrays]
-            return [index + 1, step(index, state, batch)]
-
-        return sequences.loop(lambda i, _: i < count, body, [tf.constant(0)], initial, shapes)[1]
+        return tf.size(starts), lambda index: tf.slice(
+            self._rows, tf.gather(starts, index), tf.gather(sizes, index)
+        )
 
 
 def _gathered(arrays: Any, rows: Any, bounds: Any) -> tf.data.Dataset:

@@ -24,10 +24,9 @@ _FLOAT32 = tf.float32.as_datatype_enum
 
 def fuse(graph_def: tf.compat.v1.GraphDef, loop_bodies: Sequence[Any]) -> None:
     """Changes `graph_def`, which must have its shapes, and `loop_bodies` from its library."""
-    for owner, results, least, call_output in (
-        (graph_def.node, {}, _WORK_OUTSIDE, "{}:{}"),
-        *((body.node_def, body.ret, _WORK_IN_A_LOOP, "{}:output:{}") for body in loop_bodies),
-    ):
+    places: list[Any] = [(graph_def.node, {}, _WORK_OUTSIDE, "{}:{}")]
+    places += [(body.node_def, body.ret, _WORK_IN_A_LOOP, "{}:output:{}") for body in loop_bodies]
+    for owner, results, least, call_output in places:
         for chain in _chains(owner):
             if len(chain) >= _FEWEST_OPS and len(chain) * _shape(chain[0]).num_elements() >= least:
                 graph_def.library.function.append(_replace(chain, owner, results, call_output))

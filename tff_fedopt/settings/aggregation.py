@@ -1,7 +1,7 @@
 """The options that make the mean robust, small or private."""
 
 from tff_fedopt import checks
-from tff_fedopt.settings.options import Option, only, when
+from tff_fedopt.options import Option, only, when
 
 _MODES = ("none", "fixed", "adaptive")
 OPTIONS = [

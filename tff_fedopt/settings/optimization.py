@@ -1,7 +1,7 @@
 """The options that describe an algorithm."""
 
 from tff_fedopt import checks
-from tff_fedopt.settings.options import Option, counting, only, when
+from tff_fedopt.options import Option, counting, only, when
 
 SERVER_PARTS = {
     "fedavg": "sgd",

@@ -7,9 +7,9 @@ from typing import Any
 
 from tff_fedopt import checks, plugins
 from tff_fedopt.errors import InputError
+from tff_fedopt.options import Option, Settings, When
 from tff_fedopt.settings import aggregation, optimization, parts, training
 from tff_fedopt.settings.optimization import OTHER_PARTS, SERVER_PARTS
-from tff_fedopt.settings.options import Option, Settings, When
 from tff_fedopt.tasks.catalog import TASKS
 
 _MIME = {

@@ -1,7 +1,7 @@
 """The options that describe a run, whatever its algorithm and task."""
 
 from tff_fedopt import checks
-from tff_fedopt.settings.options import Option, counting, operational
+from tff_fedopt.options import Option, counting, operational
 
 COHORT_OPTIONS = [
     Option("seed", int, 0, "Decides everything random.", checks.seed),

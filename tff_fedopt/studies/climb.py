@@ -1,8 +1,10 @@
 """Tuning the two learning rates without naming a grid."""
 
-import math
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from tff_fedopt.settings import resolve
 from tff_fedopt.studies.search import Axis, Point
@@ -11,31 +13,35 @@ from tff_fedopt.studies.sweep import Standing
 TUNED = ("client_learning_rate", "server_learning_rate")
 _STEPS_A_DECADE = 2
 _MOST_MOVES = 12
-_AROUND = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1))
 
 
 def climb(
     given: Mapping[str, Any], judge: Callable[[list[Point]], Sequence[Standing]]
 ) -> list[Standing]:
     """From the rates of `given` by half decades, until no neighbour is better. Best first."""
-    settings = resolve.resolve(given)
-    client, server = (round(_STEPS_A_DECADE * math.log10(settings[name])) for name in TUNED)
+    best: Mapping[str, Any] = resolve.resolve(given)
     tried: list[Standing] = []
     for _ in range(_MOST_MOVES):
-        around = [_point(client + up, server + right) for up, right in _AROUND]
-        fresh = [point for point in around if point not in [s.point for s in tried]]
+        points = [_moved(best, 0, 0), *around(best)]
+        fresh = [point for point in points if point not in [s.point for s in tried]]
         if not fresh:
             break
         # Among points that all diverged, lower rates come first, so the search heads down.
         tried = sorted([*tried, *judge(fresh)], key=lambda s: (s.loss, *s.point.values()))
-        client, server = (round(_STEPS_A_DECADE * math.log10(r)) for r in tried[0].point.values())
+        best = tried[0].point
     return tried
+
+
+def around(point: Mapping[str, Any], *, diagonals: bool = False) -> list[Point]:
+    steps = [s for s in itertools.product((-1, 0, 1), repeat=2) if any(s)]
+    return [_moved(point, *step) for step in steps if diagonals or not all(step)]
 
 
 def axes_of(standings: Sequence[Standing]) -> list[Axis]:
     return [Axis(name, sorted({s.point[name] for s in standings})) for name in TUNED]
 
 
-def _point(*steps: int) -> Point:
-    rates = (float(f"{10 ** (step / _STEPS_A_DECADE):.3g}") for step in steps)
+def _moved(point: Mapping[str, Any], *steps: int) -> Point:
+    places = np.rint(_STEPS_A_DECADE * np.log10([point[name] for name in TUNED])) + steps
+    rates = (float(f"{rate:.3g}") for rate in 10 ** (places / _STEPS_A_DECADE))
     return dict(zip(TUNED, rates, strict=True))

@@ -19,6 +19,11 @@ Perform = Callable[..., list[dict[str, Any]]]
 """From trials, and `Trial.perform`'s options, to their results."""
 _CONNECT_SECONDS = 15
 _STOP_SECONDS = 10
+# Ctrl-C reaches local workers too, but it is for the driver to stop them, after a checkpoint.
+_WORKER_START = """import logging, signal
+signal.signal(signal.SIGINT, signal.SIG_IGN)
+logging.basicConfig(format="%(message)s")
+"""
 
 
 @contextlib.contextmanager
@@ -95,8 +100,7 @@ def _local_cluster(workers: int | None) -> Any:
             "nthreads": 1,
             "memory_limit": 0,
             "env": environment,
-            # Ctrl-C reaches them too, but it is for the driver to stop them, after a checkpoint.
-            "preload": ["import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"],
+            "preload": [_WORKER_START],
             "silence_logs": logging.ERROR,
         }
         specs[number] = {"cls": distributed.Nanny, "options": loopback | options}

@@ -9,7 +9,7 @@ import filelock
 
 from tff_fedopt import files
 from tff_fedopt.errors import InputError
-from tff_fedopt.settings.options import Settings
+from tff_fedopt.options import Settings
 
 Stamps = dict[str, str]
 _NAME = "sources.json"

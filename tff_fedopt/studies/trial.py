@@ -19,8 +19,8 @@ from tff_fedopt import files, plugins
 from tff_fedopt.data.clients import digest
 from tff_fedopt.errors import DivergedError
 from tff_fedopt.installation import importing_tff
+from tff_fedopt.options import Settings
 from tff_fedopt.settings import parts, resolve
-from tff_fedopt.settings.options import Settings
 from tff_fedopt.studies import sources
 from tff_fedopt.training import run
 from tff_fedopt.training.interrupts import Interrupted

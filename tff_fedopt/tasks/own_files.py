@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tff_fedopt.data.examples import Examples
 from tff_fedopt.errors import InputError
-from tff_fedopt.settings.options import Option, Settings, counting
+from tff_fedopt.options import Option, Settings, counting
 from tff_fedopt.tasks import pooled
 from tff_fedopt.tasks.task import Task, TaskKind
 

@@ -6,7 +6,7 @@ from typing import Any
 from tff_fedopt import files
 from tff_fedopt.data import official
 from tff_fedopt.data.clients import Clients
-from tff_fedopt.settings.options import Option, Settings, operational
+from tff_fedopt.options import Option, Settings, operational
 from tff_fedopt.tasks.task import Presets, rates
 
 FILE_OPTIONS = operational(

@@ -10,7 +10,7 @@ from tff_fedopt.data.clients import ArrayClients, Clients, MappedClients
 from tff_fedopt.data.examples import Examples
 from tff_fedopt.data.features import Encoding, Table
 from tff_fedopt.errors import InputError
-from tff_fedopt.settings.options import Option, Settings, counting, only, when
+from tff_fedopt.options import Option, Settings, counting, only, when
 from tff_fedopt.tasks.task import Presets, Task, rates
 
 PARTITION_OPTIONS = [

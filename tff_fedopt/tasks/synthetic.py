@@ -3,12 +3,12 @@
 import numpy as np
 
 from tff_fedopt import checks, seeds
-from tff_fedopt.data.examples import Examples
-from tff_fedopt.settings.options import Option, Settings, counting
+from tff_fedopt.data.examples import Examples, check_size
+from tff_fedopt.options import Option, Settings, counting
 from tff_fedopt.tasks import pooled
 from tff_fedopt.tasks.task import Task, TaskKind, rates
 
-_FEATURES, _CLASSES = 60, 10
+_FEATURES, _CLASSES, _MEAN_SIZE = 60, 10, 450
 _PRESETS = {
     "all": {
         "client_batch_size": 10,
@@ -28,6 +28,7 @@ _PRESETS = {
 def generate(
     rng: np.random.Generator, num_clients: int, alpha: float, beta: float, iid: bool
 ) -> Examples:
+    check_size(num_clients * _MEAN_SIZE * _FEATURES * 4, f"Data for {num_clients:,} clients")
     deviations = np.arange(1, _FEATURES + 1) ** -0.6
     shared = rng.normal(size=(_FEATURES + 1, _CLASSES))
     sizes = rng.lognormal(4, 2, num_clients).astype(int) + 50

@@ -5,26 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tff_fedopt.data.clients import Clients
-from tff_fedopt.settings.options import Option, Settings
+from tff_fedopt.models.model import Model
+from tff_fedopt.options import Option, Settings
 
 Presets = Mapping[str, Mapping[str, Any]]
 """Settings by algorithm; those under `all` apply to every one."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Model:
-    """Functions that build a Keras model, its loss and its metrics.
-
-    Attributes:
-      export: from the trained model to the one to save, such as with preprocessing in front.
-      input_spec: of a batch, if its shape varies in more than its number of rows.
-    """
-
-    build: Callable[[], Any]
-    loss: Callable[[], Any]
-    metrics: Sequence[Callable[[], Any]]
-    export: Callable[[Any], Any] = lambda model: model
-    input_spec: Any = None
 
 
 @dataclasses.dataclass(frozen=True)

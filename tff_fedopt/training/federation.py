@@ -12,7 +12,7 @@ from tff_fedopt.data.batches import Batches
 from tff_fedopt.data.clients import Clients
 from tff_fedopt.data.examples import check_size
 from tff_fedopt.errors import InputError
-from tff_fedopt.settings.options import Settings
+from tff_fedopt.options import Settings
 from tff_fedopt.training.local_work import LocalWork
 from tff_fedopt.training.sampling import Sampling
 

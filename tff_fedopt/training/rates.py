@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import tree
 
-from tff_fedopt.settings.options import Settings
+from tff_fedopt.options import Settings
 
 RATES = {
     "client_learning_rate": ("client_work", "optimizer_hparams", "learning_rate"),

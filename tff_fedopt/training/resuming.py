@@ -3,7 +3,7 @@
 import logging
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.settings.options import Settings
+from tff_fedopt.options import Settings
 from tff_fedopt.settings.resolve import changed_settings
 from tff_fedopt.training.checkpoints import Checkpoint
 from tff_fedopt.training.outputs import Outputs

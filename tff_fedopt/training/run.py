@@ -14,8 +14,8 @@ import tqdm
 
 from tff_fedopt.data.clients import Clients, digest
 from tff_fedopt.errors import DivergedError, InputError
+from tff_fedopt.options import Settings
 from tff_fedopt.runtime.keys import Keys
-from tff_fedopt.settings.options import Settings
 from tff_fedopt.training import divergence, scoring, tables
 from tff_fedopt.training.checkpoints import Checkpoint, Checkpoints
 from tff_fedopt.training.federation import Federation

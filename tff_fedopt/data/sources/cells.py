@@ -104,13 +104,16 @@ class Numbers:
         return values
 
 
-def decimal_mark(numbers: Numbers, others: Iterable[Numbers]) -> str:
-    """The column's own cells decide; failing that, the other columns; failing that, convention."""
+def proven_marks(columns: Iterable[Numbers]) -> set[str]:
+    return {mark for column in columns for mark in ".," if column.proves(mark)}
+
+
+def decimal_mark(numbers: Numbers, proven: set[str]) -> str:
+    """The column's own cells decide; failing that, the file's `proven_marks`, or convention."""
     if numbers.proves(".") or numbers.proves(","):
         return max(".,", key=lambda mark: numbers.valid[mark].sum())
-    proven = {mark for other in others for mark in ".," if other.proves(mark)}
     if len(proven) == 1:
-        return proven.pop()
+        return min(proven)
     usual = "," if numbers.column.layout.separator == ";" else "."
     if (doubtful := numbers.has("." if usual == "," else ",")).any():
         raise numbers.column.error(

@@ -45,11 +45,12 @@ def read(path: Path, schema: Schema) -> Examples:
     typed = {*feature_keys, key(schema.label)} - set(map(key, schema.categorical))
     numbers = {name: cells.Numbers(columns[name]) for name in sorted(typed)}
     numbers = {name: column for name, column in numbers.items() if column.either.any()}
+    proven = cells.proven_marks(numbers.values())
 
     def feature(name: str, *, may_fill: bool) -> Feature:
         column, absent = columns[name], cells.missing(columns[name])
         if name in numbers:
-            mark = schema.decimal or cells.decimal_mark(numbers[name], numbers.values())
+            mark = schema.decimal or cells.decimal_mark(numbers[name], proven)
             values = numbers[name].values(mark, absent)
         elif name in typed and cells.are_dates(column).any():
             values = cells.days(column, absent, schema.date_order)

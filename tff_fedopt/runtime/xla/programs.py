@@ -12,7 +12,6 @@ import tensorflow_federated as tff
 
 from tff_fedopt.errors import LoweringError
 from tff_fedopt.graphs import sequences
-from tff_fedopt.graphs.sequences import Element, Shapes, Step, Tensors
 from tff_fedopt.lowering import padding
 from tff_fedopt.lowering.interpreter import Interpreter
 from tff_fedopt.runtime import values
@@ -50,30 +49,23 @@ def programs_of(computation: tff.Computation) -> tuple[Layout, dict[str, Functio
     return Layout(parameters, results, client_slots, data_slots, stages), functions
 
 
-class _PaddedBatches(sequences.GraphSequence):
+class _PaddedBatches(sequences.RowSequence):
     """One client's part of what `Stager.stage` gives."""
 
     def __init__(self, sequence_type: tff.SequenceType):
-        self._element = values.element_of(sequence_type.element)
+        self.element = values.element_of(sequence_type.element)
         specs = [tf.TensorSpec([None] * rank, tf.int32) for rank in (2, 1)]
-        specs += [
-            tf.TensorSpec([None, *spec.shape[1:]], spec.dtype) for spec in self._element.specs
-        ]
+        specs += [tf.TensorSpec([None, *spec.shape[1:]], spec.dtype) for spec in self.element.specs]
         self.placeholders = list(map(values.placeholder, specs))
+        self._rows, self._sizes, *self.arrays = self.placeholders
 
     def variant(self) -> tf.Tensor:
         raise LoweringError("It uses tf.data ops on a client's data, other than reduce.")
 
-    def fold(self, element: Element, initial: Tensors, shapes: Shapes, step: Step) -> Tensors:
-        rows, sizes, *arrays = self.placeholders
-        arrays = element.tensors(self._element.components(arrays))
-        count = tf.math.count_nonzero(sizes, dtype=tf.int32)
-
-        def body(index: tf.Tensor, state: Tensors) -> list[Any]:
-            own = tf.slice(tf.gather(rows, index), [0], tf.gather(sizes, [index]))
-            return [index + 1, step(index, state, [tf.gather(array, own) for array in arrays])]
-
-        return sequences.loop(lambda i, _: i < count, body, [tf.constant(0)], initial, shapes)[1]
+    def spans(self) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+        return tf.math.count_nonzero(self._sizes, dtype=tf.int32), lambda index: tf.slice(
+            tf.gather(self._rows, index), [0], tf.gather(self._sizes, [index])
+        )
 
 
 def _lowered(segment: Segment) -> Function:
