@@ -157,6 +157,7 @@ py_library(
         "tff_fedopt/studies/figures.py",
         "tff_fedopt/studies/report.py",
         "tff_fedopt/studies/results.py",
+        "tff_fedopt/studies/reuse.py",
         "tff_fedopt/studies/search.py",
         "tff_fedopt/studies/sources.py",
         "tff_fedopt/studies/sweep.py",

@@ -20,10 +20,10 @@ from tff_fedopt.training.federation import Federation, federation_for
 from tff_fedopt.training.run import Experiment
 
 
-def prepare(settings: Settings) -> Experiment:
-    """Also installs the backend that the settings name."""
+def prepare(settings: Settings, task: Task | None = None) -> Experiment:
+    """Also installs the backend that the settings name. `task` is theirs, if loaded already."""
     backends.set_execution_context(settings.backend, threads=settings.threads)
-    return experiment_for(settings, TASKS[settings.task].load(settings))
+    return experiment_for(settings, task or TASKS[settings.task].load(settings))
 
 
 def experiment_for(settings: Settings, task: Task) -> Experiment:

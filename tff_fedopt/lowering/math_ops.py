@@ -103,6 +103,12 @@ def _segment_sum(_: Any, data: Any, segments: Any, count: Any) -> Any:
     return total.at[jnp.where(segments < 0, jnp.asarray(listed(count)), segments)].add(data)
 
 
+def _sparse_product(attrs: Any, places: Any, values: Any, shape: Any, dense: Any) -> Any:
+    out, inner = (1, 0) if attrs["adjoint_a"].b else (0, 1)
+    rows = jnp.take(dense.T if attrs["adjoint_b"].b else dense, places[:, inner], axis=0)
+    return _segment_sum(attrs, rows * values[:, None], places[:, out], shape[out, ...])
+
+
 def _dtype(attrs: Any) -> Any:
     return tf.as_dtype(attrs["dtype"].type).as_numpy_dtype
 
@@ -179,4 +185,5 @@ OPS: dict[str, Callable[..., Any]] = {
     "TensorScatterAdd": lambda _, x, indices, more: _at(x, indices).add(more),
     "TensorScatterSub": lambda _, x, indices, less: _at(x, indices).add(-less),
     "UnsortedSegmentSum": _segment_sum,
+    "SparseTensorDenseMatMul": _sparse_product,
 }

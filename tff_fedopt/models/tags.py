@@ -20,14 +20,20 @@ class BagOfWords(layers.Layer):
     def call(self, bag: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         words, amounts = bag
         places = tf.where(tf.not_equal(amounts, 0))
-        examples, shares = places[:, 0], tf.gather_nd(amounts, places)[:, None]
+        examples, shares = places[:, 0], tf.gather_nd(amounts, places)
+        rows = tf.cast(tf.gather_nd(words, places), tf.int64)
+        shape = tf.stack([tf.shape(words, tf.int64)[0], self.kernel.shape[0]])
 
-        @tf.custom_gradient  # TensorFlow's takes three more passes, to allow for negative segments
-        def add_up(rows: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-            sums = tf.math.unsorted_segment_sum(rows * shares, examples, tf.shape(words)[0])
-            return sums, lambda upstream: tf.gather(upstream, examples) * shares
+        @tf.custom_gradient  # TensorFlow's is dense
+        def product(kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.IndexedSlices]]:
+            def gradient(upstream: tf.Tensor) -> tf.IndexedSlices:
+                values = tf.gather(upstream, examples) * shares[:, None]
+                return tf.IndexedSlices(values, rows, tf.shape(kernel))
 
-        return add_up(tf.gather(self.kernel, tf.gather_nd(words, places))) + self.bias
+            bags = tf.SparseTensor(tf.stack([examples, rows], axis=1), shares, shape)
+            return tf.sparse.sparse_dense_matmul(bags, kernel), gradient
+
+        return product(tf.convert_to_tensor(self.kernel)) + self.bias
 
 
 def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:

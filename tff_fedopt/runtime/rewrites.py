@@ -11,7 +11,7 @@ from tff_fedopt.graphs import nodes
 from tff_fedopt.runtime import fusion, sessions
 
 _IN_PLACE = {f"TensorScatter{kind}": f"Inplace{kind}" for kind in ("Add", "Sub", "Update")}
-_COPYING_READERS = {"GatherV2", "GatherNd", "Shape", "MatMul"}
+_COPYING_READERS = {"GatherV2", "GatherNd", "Shape", "MatMul", "SparseTensorDenseMatMul"}
 _Attr = tf.compat.v1.AttrValue
 _INT32, _FLOAT32 = tf.int32.as_datatype_enum, tf.float32.as_datatype_enum
 

@@ -2,7 +2,8 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tff_fedopt import checks, plugins
@@ -150,6 +151,10 @@ def _server_part(names: list[str], given: Mapping[str, Any]) -> str:
             f"--server_optimizer={given['server_optimizer']}, use --algorithm={fitting[0]}."
         )
     return named[0] if named else fitting[0]
+
+
+def identity(settings: Settings, names: Iterable[str] = DECIDING) -> str:
+    return json.dumps({name: settings[name] for name in names if name in settings}, sort_keys=True)
 
 
 def changed_settings(stored: Mapping[str, Any], settings: Settings) -> dict[str, Any]:

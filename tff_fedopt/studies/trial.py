@@ -11,31 +11,22 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import cachetools
 import filelock
 import numpy as np
 
 from tff_fedopt import files, plugins
 from tff_fedopt.data.clients import digest
 from tff_fedopt.errors import DivergedError
-from tff_fedopt.installation import importing_tff
 from tff_fedopt.options import Settings
 from tff_fedopt.settings import parts, resolve
-from tff_fedopt.studies import sources
+from tff_fedopt.studies import reuse
 from tff_fedopt.training import run
 from tff_fedopt.training.interrupts import Interrupted
 from tff_fedopt.training.outputs import Outputs
-from tff_fedopt.training.rates import RATES, with_rates
 
-_experiments: cachetools.LRUCache[str, run.Experiment] = cachetools.LRUCache(4)
 _running: dict[Path, tuple[threading.Event, threading.Event]] = {}
 _LAST_SHARE = 0.1
 _PATHS = ("data_path", "data_dir", "cache_dir", "initial_weights")
-
-
-def _identity(settings: Settings, *without: str) -> str:
-    names = (settings.keys() & resolve.DECIDING) - set(without)
-    return json.dumps({name: settings[name] for name in names}, sort_keys=True)
 
 
 def _anchored(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -57,7 +48,7 @@ class Trial:
     def settings(self) -> Settings:
         given = _anchored(self.given)
         settings = resolve.resolve(given)
-        code = digest(np.array(_identity(settings) + str(settings.get("data_path"))))[:10]
+        code = digest(np.array(resolve.identity(settings) + str(settings.get("data_path"))))[:10]
         name = f"{parts.label(settings.algorithm)}_seed{settings.seed}_{code}"
         return resolve.resolve(
             {**given, "root_output_dir": str(self.folder), "experiment_name": name}
@@ -91,7 +82,7 @@ class Trial:
                 summary = run.run(
                     settings,
                     outputs,
-                    lambda: _experiment(settings, save_model),
+                    lambda: reuse.experiment(settings, save_model),
                     quiet=True,
                     stop=stop,
                 )
@@ -123,24 +114,6 @@ def stop_trial(folder: Path, seconds: float) -> None:
         stop, ended = _running[folder]
         stop.set()
         ended.wait(seconds)
-
-
-def _experiment(settings: Settings, save_model: bool) -> run.Experiment:
-    """Data and traced computations are kept for the next trial that differs only in its rates."""
-    with importing_tff():
-        from tff_fedopt.assembly.experiment import prepare
-
-    folder = Path(settings.root_output_dir)
-    places = [settings.get(name) for name in ("data_path", "data_dir", "backend", "threads")]
-    rounds = settings.privacy == "dp" and settings.total_rounds
-    key = _identity(settings, *RATES) + str([*places, rounds, sources.checked(settings, folder)])
-    if key not in _experiments:
-        _experiments[key] = prepare(settings)
-    sources.record(sources.checked(settings, folder), folder)  # a file that was refused may change
-    experiment = _experiments[key]
-    state = with_rates(experiment.initial_state, settings)
-    saving = experiment.save_model if save_model else lambda *_: None
-    return dataclasses.replace(experiment, initial_state=state, save_model=saving)
 
 
 def _train_loss(outputs: Outputs) -> float:

@@ -1,0 +1,45 @@
+"""What a worker keeps for its next trials: loaded data, and traced computations."""
+
+import dataclasses
+from pathlib import Path
+
+import cachetools
+
+from tff_fedopt.installation import importing_tff
+from tff_fedopt.options import Settings
+from tff_fedopt.settings import resolve
+from tff_fedopt.studies import sources
+from tff_fedopt.tasks.catalog import TASKS
+from tff_fedopt.tasks.task import Task
+from tff_fedopt.training.rates import RATES, with_rates
+from tff_fedopt.training.run import Experiment
+
+_KEPT = 4
+_tasks: cachetools.LRUCache[str, Task] = cachetools.LRUCache(_KEPT)
+_experiments: cachetools.LRUCache[str, Experiment] = cachetools.LRUCache(_KEPT)
+_OF_TASK = [*(option.name for option in resolve.TASK_OPTIONS), "seed", "own_code"]
+_OF_EXPERIMENT = [*(name for name in resolve.DECIDING if name not in RATES), "backend", "threads"]
+
+
+def experiment(settings: Settings, save_model: bool) -> Experiment:
+    """Algorithms share a task, and trials that differ only in their rates an experiment."""
+    with importing_tff():
+        from tff_fedopt.assembly.experiment import prepare
+
+    folder = Path(settings.root_output_dir)
+    # A task fits some defaults to its data, so it matters which settings the user gave.
+    given = [name for name in [*_OF_TASK, "clients_per_round"] if name in settings.given]
+    task_key = str([resolve.identity(settings, _OF_TASK), given, sources.checked(settings, folder)])
+    rounds = settings.privacy == "dp" and settings.total_rounds
+    key = str([task_key, resolve.identity(settings, _OF_EXPERIMENT), rounds])
+    if key not in _experiments:
+        if task_key not in _tasks:
+            _tasks[task_key] = TASKS[settings.task].load(settings)
+        _experiments[key] = prepare(settings, _tasks[task_key])
+    sources.record(sources.checked(settings, folder), folder)  # a file that was refused may change
+    kept = _experiments[key]
+    return dataclasses.replace(
+        kept,
+        initial_state=with_rates(kept.initial_state, settings),
+        save_model=kept.save_model if save_model else lambda *_: None,
+    )
