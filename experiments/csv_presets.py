@@ -1,13 +1,15 @@
-"""The default rates for users' own data: those that do best over four tables at once.
+"""The default rates for CSV files: those that do best over six tables at once.
 
-The tables are scikit-learn's, saved as CSV files and dealt to clients by label. A pair of rates is
-judged by the geometric mean of its validation losses.
+Four are scikit-learn's, dealt by label to many small clients. Two are generated, and have a few
+large clients, whose many local steps cannot bear rates as high. A pair of rates is judged by the
+geometric mean of its validation losses.
 """
 
 import dataclasses
 import functools
 import statistics
 from pathlib import Path
+from typing import Any
 
 import arms
 
@@ -17,26 +19,34 @@ from tff_fedopt.studies import climb, sweep
 from tff_fedopt.studies.cluster import Perform
 from tff_fedopt.studies.search import Point
 
-OBJECTIVES = {
-    "breast_cancer": "classification",
-    "wine": "classification",
-    "digits": "classification",
-    "diabetes": "regression",
-}
+MANY_SMALL = {"breast_cancer": "classification", "wine": "classification"}
+MANY_SMALL |= {"digits": "classification", "diabetes": "regression"}
+FEW_LARGE = {"num_clients": 3, "partition": "iid"}
 
 
-def write_tables(folder: Path) -> list[dict[str, str]]:
+def write_tables(folder: Path) -> list[dict[str, Any]]:
+    import pandas as pd
     from sklearn import datasets
 
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in OBJECTIVES:
-        frame = getattr(datasets, f"load_{name}")(as_frame=True).frame
+    def saved(name: str, frame: pd.DataFrame, **flags: Any) -> dict[str, Any]:
         frame.to_csv(folder / f"{name}.csv", index=False)
-    return [{"data_path": f"{folder}/{n}.csv", "objective": o} for n, o in OBJECTIVES.items()]
+        return {"data_path": f"{folder}/{name}.csv", **flags}
+
+    folder.mkdir(parents=True, exist_ok=True)
+    tables = [
+        saved(name, getattr(datasets, f"load_{name}")(as_frame=True).frame, objective=objective)
+        for name, objective in MANY_SMALL.items()
+    ]
+    for name, (x, y) in {
+        "amounts": datasets.make_friedman1(4000, noise=1.0, random_state=0),
+        "classes": datasets.make_classification(4000, n_informative=8, flip_y=0.1, random_state=0),
+    }.items():
+        tables.append(saved(name, pd.DataFrame(x).add_prefix("x").assign(target=y), **FEW_LARGE))
+    return tables
 
 
 def judge(
-    plan: Study, tables: list[dict[str, str]], perform: Perform, points: list[Point]
+    plan: Study, tables: list[dict[str, Any]], perform: Perform, points: list[Point]
 ) -> list[sweep.Standing]:
     standings = [
         standing
