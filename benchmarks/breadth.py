@@ -103,7 +103,6 @@ def algorithms(size):
 
 
 def sweep_against_train():
-    """Every eighth point is also trained alone; all cost the same but for noise."""
     rates = [f"{rate:.3g}" for rate in np.geomspace(0.01, 0.3, 8)]
     flags = ["--task=digits", "--algorithm=fedadam", "--total_rounds=50"]
     grid = [f"--vary={side}_learning_rate={','.join(rates)}" for side in ("client", "server")]
@@ -112,13 +111,13 @@ def sweep_against_train():
         alone = [
             seconds_of(
                 folder,
-                *(*COMMAND, "train", *flags, f"--experiment_name={rate}"),
-                *(f"--{side}_learning_rate={rate}" for side in ("client", "server")),
+                *(*COMMAND, "train", *flags, f"--experiment_name={client}_{server}"),
+                *(f"--client_learning_rate={client}", f"--server_learning_rate={server}"),
             )
-            for rate in rates
+            for client in rates
+            for server in rates
         ]
-    print(f"64 trials: {sweep:.1f} s. One train: {min(alone):.2f} to {max(alone):.2f} s.")
-    print(f"64 of those would take {64 * np.mean(alone) / sweep:.1f} times as long.")
+    print(f"sweep: {sweep:.1f} s. 64 times train: {sum(alone):.1f} s, {sum(alone) / sweep:.1f}x.")
 
 
 if __name__ == "__main__":

@@ -209,7 +209,7 @@ def test_character_tokens_are_tffs(files):
     ],
 )
 @pytest.mark.usefixtures("shallow_resnet")
-def test_each_task_learns_and_saves_a_plain_keras_model(sample_data, tmp_path, name, given):
+def test_each_task_learns_and_saves_a_plain_keras_model(sample_data, tmp_path, caplog, name, given):
     flags = {"task": name, "data_dir": sample_data, **SMALL_VOCABULARY.get(name, {}), **given}
     results = helpers.train(
         tmp_path, total_rounds=3, algorithm="fedavg", **{"client_learning_rate": 0.03, **flags}
@@ -220,6 +220,7 @@ def test_each_task_learns_and_saves_a_plain_keras_model(sample_data, tmp_path, n
     )
     assert summary["validation"]["loss"] < float(rows[0]["evaluation/eval/loss"])
     assert summary["data"].startswith("stand-in")
+    assert "AutoGraph" not in caplog.text
 
     task, saved = load_task(**flags), tf.keras.models.load_model(results / "model.keras")
     total, cross_entropy = 0.0, tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)

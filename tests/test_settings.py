@@ -3,13 +3,13 @@ import pytest
 from tff_fedopt import InputError
 from tff_fedopt.cli import flags
 from tff_fedopt.settings.optimization import OTHER_PARTS, SERVER_PARTS
-from tff_fedopt.settings.resolve import OPTIONS, changed_settings, resolve
+from tff_fedopt.settings.resolve import OPTIONS, changed_settings, identity, resolve
 from tff_fedopt.tasks.catalog import TASKS
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_every_task_has_rates_for_every_algorithm(task):
-    for preset in TASKS[task].presets.values():
+    for preset in (*TASKS[task].presets.values(), *TASKS[task].tuned.values()):
         assert preset.keys() <= OPTIONS.keys()
     for algorithm in (*SERVER_PARTS, *OTHER_PARTS):
         settings = resolve({"task": task, "algorithm": algorithm})
@@ -17,7 +17,7 @@ def test_every_task_has_rates_for_every_algorithm(task):
 
 
 def test_a_combination_takes_the_rates_and_form_of_its_server_optimizer():
-    task = {"task": "emnist_character"}
+    task = {"task": "emnist_character", "paper_rates": True}
     for given in (
         {"algorithm": "fedprox+fedadam"},
         {"algorithm": "fedprox", "server_optimizer": "adam"},
@@ -28,6 +28,13 @@ def test_a_combination_takes_the_rates_and_form_of_its_server_optimizer():
         assert "proximal_strength" in settings and "server_sgd_momentum" not in settings
     assert resolve(task | {"algorithm": "fedavgm"}).server_sgd_momentum == 0.9
     assert resolve(task | {"algorithm": "fedavg"}).server_sgd_momentum == 0
+
+
+@pytest.mark.parametrize("algorithm", SERVER_PARTS)
+def test_tuned_rates_replace_the_papers_and_nothing_else(algorithm):
+    given = {"task": "emnist_character", "algorithm": algorithm}
+    tuned = TASKS["emnist_character"].tuned[algorithm]
+    assert identity(resolve(given)) == identity(resolve(given | tuned | {"paper_rates": True}))
 
 
 @pytest.mark.parametrize(

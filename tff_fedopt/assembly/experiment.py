@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
+import tensorflow as tf
 import tensorflow_federated as tff
 import tree
 
@@ -61,8 +62,10 @@ def experiment_for(settings: Settings, task: Task) -> Experiment:
 
 def model_fn_for(task: Task) -> ModelFn:
     model, input_spec = task.model, Batches.of(task.train.examples(0, 1), 1).element_spec
+    # TFF calls these inside tf.function, where AutoGraph warns of lambdas that it cannot parse.
+    metrics = [tf.autograph.experimental.do_not_convert(build) for build in model.metrics]
     return lambda: tff.learning.models.from_keras_model(
-        model.build(), model.loss(), model.input_spec or input_spec, metrics=list(model.metrics)
+        model.build(), model.loss(), model.input_spec or input_spec, metrics=metrics
     )
 
 

@@ -12,6 +12,7 @@ from tff_fedopt.options import Option, Settings, When
 from tff_fedopt.settings import aggregation, optimization, parts, training
 from tff_fedopt.settings.optimization import OTHER_PARTS, SERVER_PARTS
 from tff_fedopt.tasks.catalog import TASKS
+from tff_fedopt.tasks.task import Presets
 
 _MIME = {
     "mime_optimizer": "adam",
@@ -68,10 +69,9 @@ def resolve(given: Mapping[str, Any]) -> Settings:
         OPTIONS[name].validate(value)
     if "task" not in given:
         raise InputError(f"Choose a task with --task: one of {', '.join(TASKS)}.")
-    task = TASKS[given["task"]]
     if "server_optimizer" in given and "algorithm" not in given:
         given = {**given, "algorithm": _server_part([], given)}
-    preset = _preset(task.presets, given)
+    preset = _preset(given)
     values = _select(preset | dict(given))
     for name in given.keys() - values.keys():
         raise InputError(f"--{name} has no effect here: it needs {OPTIONS[name].needs}.")
@@ -84,8 +84,7 @@ def resolve(given: Mapping[str, Any]) -> Settings:
 
 def applicable(given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, without the settings that belong to something that is not selected."""
-    presets = TASKS[given["task"]].presets if "task" in given else {}
-    selected = _select(_preset(presets, given) | dict(given))
+    selected = _select(_preset(given) | dict(given))
     return {name: value for name, value in given.items() if name in selected}
 
 
@@ -97,7 +96,14 @@ def _select(chosen: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _preset(presets: Mapping[str, Mapping[str, Any]], given: Mapping[str, Any]) -> dict[str, Any]:
+def _layer(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    sources: list[Presets] = [_UNTUNED]
+    if task := TASKS.get(given.get("task", "")):
+        sources += [task.presets, {} if given.get("paper_rates") else task.tuned]
+    return {key: value for source in sources for key, value in source.get(name, {}).items()}
+
+
+def _preset(given: Mapping[str, Any]) -> dict[str, Any]:
     names = parts.split(given.get("algorithm", OPTIONS["algorithm"].default))
     for part in itertools.filterfalse(plugins.is_own, names):
         choices = [*SERVER_PARTS, *OTHER_PARTS, "FILE.py:FUNCTION"]
@@ -107,15 +113,14 @@ def _preset(presets: Mapping[str, Mapping[str, Any]], given: Mapping[str, Any]) 
     layers = ["all", "fedavg", *sorted(set(names) - set(SERVER_PARTS))]
     layers += [server] if server != "fedavg" else []
     preset: dict[str, Any] = {"server_optimizer": SERVER_PARTS.get(server, "own")}
-    presets = {name: _UNTUNED.get(name, {}) | dict(presets.get(name, {})) for name in layers}
     for layer in layers:
-        preset |= presets[layer]
+        preset |= _layer(layer, given)
     if rate := parts.own_rate(server):
         if rate.default is rate.empty:
             raise InputError(f"Give the learning_rate of {server} a default, to start from.")
         preset["server_learning_rate"] = rate.default
     for part in set(names) & _UNTUNED.keys():  # these change what the client's rate means
-        preset["client_learning_rate"] = presets[part]["client_learning_rate"]
+        preset["client_learning_rate"] = _layer(part, given)["client_learning_rate"]
     if given.get("privacy") == "dp":
         preset |= {
             "sampling": "poisson",

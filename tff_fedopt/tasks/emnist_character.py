@@ -4,7 +4,7 @@ import string
 
 from tff_fedopt.options import Option, Settings
 from tff_fedopt.tasks import paper
-from tff_fedopt.tasks.task import Task, TaskKind
+from tff_fedopt.tasks.task import Presets, Task, TaskKind, rates
 
 _MODELS = ("cnn_dropout", "cnn", "2nn", "logistic")
 
@@ -16,6 +16,14 @@ _PRESETS = paper.presets(
     avgm=(-1.5, -0.5),
     avg=(-1, 0),
 )
+_TUNED: Presets = {
+    "fedavg": rates(0.1, 3.16),
+    "fedavgm": rates(0.1, 1.0),
+    "fedadam": rates(0.1, 0.01),
+    "fedyogi": rates(0.1, 0.01),
+    "fedadagrad": rates(0.1, 0.0316),
+    "scaffold": rates(0.1, 1.0),
+}
 
 
 def _load(settings: Settings) -> Task:
@@ -38,7 +46,9 @@ KIND = TaskKind(
         *paper.FILE_OPTIONS,
         Option("emnist_character_model_id", _MODELS, "cnn_dropout", "The paper's is cnn_dropout."),
         Option("emnist_character_only_digits", bool, False, "10 classes in place of 62."),
+        Option("paper_rates", bool, False, "In place of the tuned ones.", decides_result=False),
     ],
     _PRESETS,
     _load,
+    _TUNED,
 )

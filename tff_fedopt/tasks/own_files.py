@@ -1,5 +1,6 @@
 """Tasks on users' own files."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
@@ -7,7 +8,7 @@ from tff_fedopt.data.examples import Examples
 from tff_fedopt.errors import InputError
 from tff_fedopt.options import Option, Settings, counting
 from tff_fedopt.tasks import pooled
-from tff_fedopt.tasks.task import Task, TaskKind
+from tff_fedopt.tasks.task import Presets, Task, TaskKind, rates
 
 _DATA_PATH = Option("data_path", str, None, "Your file or folder.", decides_result=False)
 _IMAGE_SIZE = Option("image_size", int, 32, "Images are resized to squares this wide.", counting)
@@ -21,6 +22,15 @@ _CSV_OPTIONS = [
     Option("csv_decimal", ("point", "comma"), None, "Needed only where 1,234 is ambiguous."),
     Option("csv_dates", ("day_first", "month_first"), None, "Only where 1/2/2024 is ambiguous."),
 ]
+_CSV_TUNED: Presets = {
+    "fedavg": rates(0.316),
+    "fedavgm": rates(0.316, 0.1),
+    "fedadam": rates(0.316, 0.01),
+    "fedyogi": rates(0.316, 0.01),
+    "fedadagrad": rates(0.316, 0.0316),
+    "scaffold": rates(0.1),
+}
+"""From experiments/csv_presets.py."""
 
 
 def _path(settings: Settings) -> Path:
@@ -85,7 +95,9 @@ def _kind(read: Callable[[Settings], Examples], *options: Option) -> TaskKind:
 
 _TFDS_NAME = Option("tfds_name", str, None, "Such as cifar10; --data_path then holds the datasets.")
 KINDS = {
-    "csv": _kind(_csv, *_CSV_OPTIONS, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
+    "csv": dataclasses.replace(
+        _kind(_csv, *_CSV_OPTIONS, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS), tuned=_CSV_TUNED
+    ),
     "images": _kind(_images, _IMAGE_SIZE, *pooled.PARTITION_OPTIONS),
     "npz": _kind(_npz, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
     "leaf": _kind(_leaf, pooled.OBJECTIVE),

@@ -36,9 +36,12 @@ class Task:
 
 @dataclasses.dataclass(frozen=True)
 class TaskKind:
+    """`tuned` has rates from this project's sweeps, which replace those in `presets`."""
+
     options: Sequence[Option]
     presets: Presets
     load: Callable[[Settings], Task]
+    tuned: Presets = dataclasses.field(default_factory=dict)
 
 
 def rates(client: float, server: float = 1.0, **settings: Any) -> dict[str, Any]:
