@@ -66,6 +66,16 @@ def test_a_disk_that_fills_is_named_and_the_run_goes_on_afterwards(tmp_path, und
     assert finished_toy(tmp_path) == undisturbed
 
 
+def test_an_archive_cut_short_by_a_full_disk_leaves_no_traceback(tmp_path):
+    (tmp_path / "full.npz").symlink_to("/dev/full")
+    program = (
+        "import numpy; from tff_fedopt.cli.startup import run_binary\n"
+        "run_binary(lambda _: numpy.savez('full.npz', numpy.ones(10_000)))"
+    )
+    done = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
+    assert b"Make room" in done.stderr and b"Traceback" not in done.stderr
+
+
 @pytest.mark.parametrize(
     ("number", "advice"), [(errno.ENOSPC, "Make room"), (errno.EROFS, "--root_output_dir")]
 )
@@ -75,6 +85,7 @@ def test_a_write_that_fails_anywhere_loses_nothing(tmp_path, monkeypatch, capsys
             raise OSError(number, os.strerror(number))
 
     monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
     expected = finished_toy(tmp_path / "whole", total_rounds=6)
     for allowed in range(18):
         calls, root = iter(range(allowed)), tmp_path / str(allowed)

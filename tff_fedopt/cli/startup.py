@@ -36,5 +36,7 @@ def run_binary(main: Callable[[Sequence[str]], None]) -> None:
         sys.exit(f"error: Out of memory. {error}")
     except (InputError, DivergedError, OSError, ModuleNotFoundError) as error:
         advice = _DISK_ADVICE.get(getattr(error, "errno", 0), "")
+        if advice:  # an archive that was being written fails once more when it is collected
+            sys.unraisablehook = lambda _: None
         print(f"error: {error}{advice}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 3 if type(error) is DivergedError else 1)
