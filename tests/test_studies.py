@@ -283,3 +283,16 @@ def test_climbing_finds_the_lowest_point_even_from_where_all_diverge(best):
     standings = climb.climb({"task": "digits", **start}, judge)
     assert tuple(standings[0].point.values()) == best and len(set(tried)) == len(tried)
     assert not search.edges(climb.axes_of(standings), standings[0].point)
+
+
+def test_workers_end_without_a_traceback(sample_data, tmp_path, capfd):
+    given = {
+        "task": "stackoverflow_tag",
+        "data_dir": str(sample_data),
+        "stackoverflow_tag_word_vocab_size": 20,
+        "stackoverflow_tag_tag_vocab_size": 8,
+        "total_rounds": 1,
+    }
+    with cluster.performer(None, 1) as perform:
+        assert perform([Trial(given, tmp_path)])[0]["status"] == "finished"
+    assert "Traceback" not in capfd.readouterr().err

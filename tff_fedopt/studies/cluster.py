@@ -20,8 +20,10 @@ Perform = Callable[..., list[dict[str, Any]]]
 _CONNECT_SECONDS = 15
 _STOP_SECONDS = 10
 # Ctrl-C reaches local workers too, but it is for the driver to stop them, after a checkpoint.
-_WORKER_START = """import logging, signal
+# TensorFlow's functions that are still cached at exit fail, harmlessly, as its modules unload.
+_WORKER_START = """import atexit, logging, signal, sys
 signal.signal(signal.SIGINT, signal.SIG_IGN)
+atexit.register(setattr, sys, "unraisablehook", lambda _: None)
 logging.basicConfig(format="%(message)s")
 """
 

@@ -29,6 +29,10 @@ _CSV_TUNED: Presets = {
     "fedyogi": rates(0.316, 0.01),
     "fedadagrad": rates(0.316, 0.0316),
     "scaffold": rates(0.1),
+    "mime": rates(0.00316, 3.16),
+    "mimelite": rates(0.01),
+    "local_correction": rates(0.01, 31.6),
+    "joint_correction": rates(0.00316),
 }
 """From experiments/csv_presets.py."""
 
