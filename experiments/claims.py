@@ -1,7 +1,8 @@
 """Is FedAdam faster, steadier, and less sensitive to its rates than an equally tuned FedAvg?
 
-Each is tuned on the first seed, and then run on all. Its sensitivity is how the eight pairs of
-rates around its best, half a decade away, do on the first seed.
+Each is tuned on the first seed. The best rates there may be at the brink of diverging, so its two
+best pairs then compete on all seeds. Its sensitivity is how the eight pairs around the winner, half
+a decade away, do on the first seed.
 """
 
 import functools
@@ -22,7 +23,8 @@ def run(plan: Study, client_rates: str | None) -> None:
             judge = functools.partial(
                 sweep.sweep, given, seeds=plan.seeds[:1], folder=plan.folder, perform=perform
             )
-            best = climb.climb(given, judge)[0].point
+            finalists = [standing.point for standing in climb.climb(given, judge)[:2]]
+            best = judge(finalists, seeds=plan.seeds)[0].point
             chosen[name] = given | best
             neighbours[name] = [s.trials[0] for s in judge(climb.around(best, diagonals=True))]
             print(f"{name}:", *(f"--{k}={v}" for k, v in best.items()))

@@ -17,12 +17,14 @@ _PRESETS = paper.presets(
     avg=(-1, 0),
 )
 _TUNED: Presets = {
-    "fedavg": rates(0.1, 3.16),
+    "fedavg": rates(0.1, 1.0),
     "fedavgm": rates(0.1, 1.0),
     "fedadam": rates(0.1, 0.01),
     "fedyogi": rates(0.1, 0.01),
     "fedadagrad": rates(0.1, 0.0316),
-    "scaffold": rates(0.1, 1.0),
+    "mimelite": rates(0.001),
+    "local_correction": rates(0.01, 100.0),
+    "joint_correction": rates(0.00316),
 }
 
 
