@@ -5,6 +5,7 @@ import html
 from collections.abc import Sequence
 from pathlib import Path
 
+import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -14,6 +15,7 @@ from tff_fedopt.studies.results import VALIDATION, Run
 from tff_fedopt.training.tables import as_cell
 
 _MOST_CURVES = 13
+_STYLE = {"axes.formatter.min_exponent": 4}  # a log axis says 0.6, and not 6 x 10^-1
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -100,7 +102,7 @@ def _figures(
 
 def _embedded(name: str, figure: Figure, caption: str, folder: Path) -> str:
     for kind in ("png", "pdf"):
-        with files.replacing(folder / f"{name}.{kind}") as draft:
+        with files.replacing(folder / f"{name}.{kind}") as draft, matplotlib.rc_context(_STYLE):
             figure.savefig(draft, dpi=150)
     image = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
     size = f'width="{figure.get_figwidth() * 100:.0f}"'

@@ -17,11 +17,15 @@ _PRESETS = paper.presets(
     avg=(-1, 0),
 )
 _TUNED: Presets = {
-    "fedavg": rates(0.1, 1.0),
-    "fedavgm": rates(0.1, 1.0),
+    "fedavg": rates(0.1),
+    "fedavgm": rates(0.1),
     "fedadam": rates(0.1, 0.01),
     "fedyogi": rates(0.1, 0.01),
     "fedadagrad": rates(0.1, 0.0316),
+    "fedprox": rates(0.316),
+    "scaffold": rates(0.1),
+    "fednova": rates(0.316),
+    "mime": rates(0.001),
     "mimelite": rates(0.001),
     "local_correction": rates(0.01, 100.0),
     "joint_correction": rates(0.00316),
