@@ -26,7 +26,7 @@ def run(plan: Study, client_rates: str | None) -> None:
             finalists = [standing.point for standing in climb.climb(given, judge)[:2]]
             best = judge(finalists, seeds=plan.seeds)[0].point
             chosen[name] = given | best
-            neighbours[name] = [s.trials[0] for s in judge(climb.around(best, diagonals=True))]
+            neighbours[name] = [s.trials[0] for s in judge(climb.around(best, corners=True))]
             print(f"{name}:", *(f"--{k}={v}" for k, v in best.items()))
         trials = compare.trials_of(chosen, plan.seeds, plan.folder)
         perform(trials)

@@ -285,6 +285,16 @@ def test_climbing_finds_the_lowest_point_even_from_where_all_diverge(best):
     assert not search.edges(climb.axes_of(standings), standings[0].point)
 
 
+def test_climbing_follows_a_valley_in_which_the_rates_trade_off():
+    def judge(points):
+        logs = [np.log10(list(point.values())) for point in points]
+        losses = [100 * (client + server + 1) ** 2 + server**2 for client, server in logs]
+        return [sweeping.Standing(p, 1, "", x, "", []) for p, x in zip(points, losses, strict=True)]
+
+    start = {"task": "digits", "client_learning_rate": 0.01, "server_learning_rate": 10.0}
+    assert tuple(climb.climb(start, judge)[0].point.values()) == (0.1, 1.0)
+
+
 def test_workers_end_without_a_traceback(sample_data, tmp_path, capfd):
     given = {
         "task": "stackoverflow_tag",

@@ -32,9 +32,10 @@ def climb(
     return tried
 
 
-def around(point: Mapping[str, Any], *, diagonals: bool = False) -> list[Point]:
+def around(point: Mapping[str, Any], *, corners: bool = False) -> list[Point]:
+    """The rates trade off, so one may rise as the other falls. At `corners`, both move alike."""
     steps = [s for s in itertools.product((-1, 0, 1), repeat=2) if any(s)]
-    return [_moved(point, *step) for step in steps if diagonals or not all(step)]
+    return [_moved(point, *step) for step in steps if corners or step[0] != step[1]]
 
 
 def axes_of(standings: Sequence[Standing]) -> list[Axis]:

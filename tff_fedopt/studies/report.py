@@ -4,6 +4,7 @@ import base64
 import html
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 import pandas as pd
@@ -15,7 +16,7 @@ from tff_fedopt.studies.results import VALIDATION, Run
 from tff_fedopt.training.tables import as_cell
 
 _MOST_CURVES = 13
-_STYLE = {"axes.formatter.min_exponent": 4}  # a log axis says 0.6, and not 6 x 10^-1
+_STYLE: Any = {"axes.formatter.min_exponent": 4}  # a log axis says 0.6, and not 6 x 10^-1
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">

@@ -10,13 +10,13 @@ from tff_fedopt.tasks.task import Presets, Task, TaskKind, rates
 _COMMON = {"num_clients": 30, "partition_alpha": 0.1, "client_batch_size": 10, "total_rounds": 100}
 _PRESETS: Presets = {
     "all": _COMMON,
-    "fedavg": rates(0.1, 3.16),
+    "fedavg": rates(0.316),
     "fedavgm": rates(0.316, 0.316),
     "fedadam": rates(0.316, 0.0316, server_adam_epsilon=1e-3),
     "fedyogi": rates(0.316, 0.1, server_yogi_epsilon=1e-3),
     "fedadagrad": rates(0.316, 0.1, server_adagrad_epsilon=1e-3),
-    "fedprox": rates(0.316, 3.16),
     "scaffold": rates(0.1, 3.16),
+    "fednova": rates(0.1, 3.16),
     "mime": rates(0.01),
     "mimelite": rates(0.01),
     "local_correction": rates(0.0316, 100.0),
