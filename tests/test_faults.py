@@ -31,9 +31,9 @@ def toy_flags(root, **more):
     return helpers.as_flags(root_output_dir=root, **given | more)
 
 
-def start_toy(root, **options):
+def start_toy(root):
     command = [sys.executable, toy_run.__file__, *toy_flags(root)]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 
 
 def finished_toy(root, **more):
@@ -57,9 +57,8 @@ def test_kills_at_random_moments_change_no_bit(tmp_path, undisturbed):
 
 def test_a_disk_that_fills_is_named_and_the_run_goes_on_afterwards(tmp_path, undisturbed):
     for room in (100_000, 400_000, 900_000):
-        process = start_toy(
-            tmp_path, preexec_fn=lambda r=room: resource.setrlimit(resource.RLIMIT_FSIZE, (r, r))
-        )
+        process = start_toy(tmp_path)
+        resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (room, room))
         errors = process.communicate(timeout=60)[1]
         assert process.returncode == 1 and "Traceback" not in errors
         assert "Make room" in errors.splitlines()[-1]

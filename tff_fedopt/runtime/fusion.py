@@ -16,7 +16,7 @@ _ELEMENTWISE = {
     *("Abs", "AddV2", "DivNoNan", "Maximum", "Minimum", "Mul", "Neg"),
     *("RealDiv", "Rsqrt", "Sign", "Sqrt", "Square", "Sub", "ZerosLike"),
 }
-_FEWEST_OPS = 3
+_FEWEST_OPS = 4  # TensorFlow runs a shorter chain faster, in place
 # Compiling takes tens of milliseconds. These are the elements, over all its ops, that repay it.
 _WORK_IN_A_LOOP, _WORK_OUTSIDE = 300_000, 5_000_000
 _FLOAT32 = tf.float32.as_datatype_enum

@@ -35,10 +35,7 @@ class ThreadsContext(tff.framework.SyncContext):
         threads = len(os.sched_getaffinity(0)) if threads is None else threads
         checks.at_least(1, threads=threads)
         self.device, self.keys = f"CPU, {threads} at once", Keys(seed)
-        self._workers, self._programs = (
-            Workers(threads),
-            ByComputation(_Program),
-        )
+        self._workers, self._programs = Workers(threads), ByComputation(_Program)
 
     def invoke(self, comp: tff.Computation, arg: Any) -> Any:
         return self._programs[comp].run(arg, self._workers, self.keys)
