@@ -1,8 +1,8 @@
-"""The default rates for CSV files: those that do best over six tables at once.
+"""The default rates for CSV files: those that do best over seven tables at once.
 
-Four are scikit-learn's, dealt by label to many small clients. Two are generated, and have a few
-large clients, whose many local steps cannot bear rates as high. A pair of rates is judged by the
-geometric mean of its validation losses.
+Four are scikit-learn's, dealt by label to many small clients. Three are generated, and have a few
+large clients: their many local steps, and one's many columns, cannot bear rates as high. A pair of
+rates is judged by the geometric mean of its validation losses.
 """
 
 import dataclasses
@@ -40,6 +40,7 @@ def write_tables(folder: Path) -> list[dict[str, Any]]:
     for name, (x, y) in {
         "amounts": datasets.make_friedman1(4000, noise=1.0, random_state=0),
         "classes": datasets.make_classification(4000, n_informative=8, flip_y=0.1, random_state=0),
+        "wide": datasets.make_regression(1500, 120, noise=20.0, random_state=0),
     }.items():
         tables.append(saved(name, pd.DataFrame(x).add_prefix("x").assign(target=y), **FEW_LARGE))
     return tables

@@ -217,3 +217,17 @@ def test_the_saved_model_scales_numbers_far_from_zero_as_training_does(tmp_path,
     own_data._taking_columns(same, encoding).save(tmp_path / "model.keras")
     scaled = tf.keras.models.load_model(tmp_path / "model.keras")(dict.fromkeys(names, values))
     assert scaled.numpy().tolist() == [[x] * columns for x in (-4, 2, 0)]
+
+
+@pytest.mark.parametrize("algorithm", ["fedavg", "fedadam"])
+def test_the_default_rates_bear_a_wide_table(tmp_path, algorithm):
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(3000, 150))
+    header = ",".join([*(f"x{n}" for n in range(150)), "y"])
+    path, cells = tmp_path / "wide.csv", np.column_stack([x, x[:, :20].sum(1)])
+    np.savetxt(path, cells, "%.4f", ",", header=header, comments="")
+    flags = {"task": "csv", "data_path": path, "label_column": "y", "num_clients": 12}
+    results = helpers.train(
+        tmp_path, algorithm=algorithm, total_rounds=30, partition="iid", **flags
+    )
+    assert helpers.summary_of(results)["test"]["loss"] < 0.25  # half of what the mean would get

@@ -107,6 +107,12 @@ def test_a_run_keeps_the_rates_of_its_preset_but_not_of_a_flag(tmp_path, monkeyp
         finished_toy(tmp_path / "flag", total_rounds=3)
 
 
+def test_asking_for_the_papers_rates_does_not_resume_a_run_with_others(tmp_path):
+    finished_toy(tmp_path, task="emnist_character", total_rounds=2)
+    with pytest.raises(InputError, match=r"--client_learning_rate was 0\.1,"):
+        finished_toy(tmp_path, task="emnist_character", total_rounds=3, paper_rates=True)
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
 def test_a_stopped_sweep_checkpoints_its_trial_and_leaves_no_process(tmp_path, how):
     flags = helpers.as_flags(

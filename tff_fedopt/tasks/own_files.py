@@ -23,12 +23,11 @@ _CSV_OPTIONS = [
     Option("csv_dates", ("day_first", "month_first"), None, "Only where 1/2/2024 is ambiguous."),
 ]
 _CSV_TUNED: Presets = {
-    "fedavg": rates(0.316),
-    "fedavgm": rates(0.316, 0.1),
-    "fedadam": rates(0.316, 0.01),
-    "fedyogi": rates(0.316, 0.01),
-    "fedadagrad": rates(0.316, 0.0316),
-    "scaffold": rates(0.1),
+    "fedavg": rates(0.1),
+    "fedavgm": rates(0.0316),
+    "fedadam": rates(0.1, 0.01),
+    "fedyogi": rates(0.1, 0.01),
+    "fedadagrad": rates(0.1, 0.1),
     "mime": rates(0.00316, 3.16),
     "mimelite": rates(0.01),
     "local_correction": rates(0.01, 31.6),

@@ -28,7 +28,9 @@ def resumed_settings(
             f"Your Python file has changed since {outputs.checkpoints} was written. Restore it, "
             "or choose another --experiment_name."
         )
-    if changed.keys() - (RATES.keys() - {*settings.given, *notes.get("given", ())}):
+    given = {*settings.given, *notes.get("given", ())}
+    from_preset = set() if "paper_rates" in given else RATES.keys() - given
+    if changed.keys() - from_preset:
         differences = "; ".join(f"--{k} was {v}, now {settings.get(k)}" for k, v in changed.items())
         raise InputError(
             f"{outputs.checkpoints} holds a run with other settings ({differences}). Choose "
