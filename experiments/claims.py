@@ -28,8 +28,7 @@ def run(plan: Study, client_rates: str | None) -> None:
             chosen[name] = given | best
             neighbours[name] = [s.trials[0] for s in judge(climb.around(best, corners=True))]
             print(f"{name}:", *(f"--{k}={v}" for k, v in best.items()))
-        trials = compare.trials_of(chosen, plan.seeds, plan.folder)
-        perform(trials)
+    trials = compare.trials_of(chosen, plan.seeds, plan.folder)
     print(plan.report(trials, [trial for group in neighbours.values() for trial in group]))
     for name, group in neighbours.items():
         runs = [results.Run.read(trial.outputs.results) for trial in group]

@@ -15,6 +15,13 @@ from tff_fedopt.tasks.catalog import TASKS
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "tff_fedopt"]
+SMALL_VOCABULARY = {
+    "stackoverflow_word": {"stackoverflow_word_vocab_size": 20},
+    "stackoverflow_tag": {
+        "stackoverflow_tag_word_vocab_size": 20,
+        "stackoverflow_tag_tag_vocab_size": 8,
+    },
+}
 layers = tf.keras.layers
 
 

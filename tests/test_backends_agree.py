@@ -5,7 +5,6 @@ import json
 import helpers
 import numpy as np
 import pytest
-from test_paper_tasks import SMALL_VOCABULARY
 
 from tff_fedopt.settings.optimization import OTHER_PARTS, SERVER_PARTS
 
@@ -64,7 +63,7 @@ def test_algorithms(tmp_path, algorithm):
 )
 @pytest.mark.usefixtures("shallow_resnet")
 def test_tasks(sample_data, tmp_path, task, flags):
-    flags = {"client_learning_rate": 0.02, **SMALL_VOCABULARY.get(task, {}), **flags}
+    flags = {"client_learning_rate": 0.02, **helpers.SMALL_VOCABULARY.get(task, {}), **flags}
     assert_agree(tmp_path, 1, task=task, data_dir=sample_data, algorithm="fedavg", **flags)
 
 

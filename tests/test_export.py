@@ -10,7 +10,6 @@ import sys
 import helpers
 import pytest
 from test_backends_agree import numbers
-from test_paper_tasks import SMALL_VOCABULARY
 
 from tff_fedopt.cli import export
 
@@ -61,6 +60,6 @@ def test_a_paper_task(sample_data, tmp_path, task):
         "client_learning_rate": 0.02,
         "total_rounds": 2,
     }
-    flags |= SMALL_VOCABULARY.get(task, {})
+    flags |= helpers.SMALL_VOCABULARY.get(task, {})
     export.main(helpers.as_flags(**flags, bundle=tmp_path / "bundle", chunk_size=2))
     assert_same(run_bundle(tmp_path, experiment_name="run"), helpers.train(tmp_path, **flags))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_federated as tff
-from helpers import load_task
+from helpers import SMALL_VOCABULARY, load_task
 
 from tff_fedopt import InputError
 from tff_fedopt.assembly.experiment import model_fn_for
@@ -19,13 +19,6 @@ from tff_fedopt.models import tokens
 from tff_fedopt.tasks import synthetic
 
 baselines = tff.simulation.baselines
-SMALL_VOCABULARY = {
-    "stackoverflow_word": {"stackoverflow_word_vocab_size": 20},
-    "stackoverflow_tag": {
-        "stackoverflow_tag_word_vocab_size": 20,
-        "stackoverflow_tag_tag_vocab_size": 8,
-    },
-}
 
 
 def sample_task(name, folder, **given):

@@ -299,8 +299,7 @@ def test_workers_end_without_a_traceback(sample_data, tmp_path, capfd):
     given = {
         "task": "stackoverflow_tag",
         "data_dir": str(sample_data),
-        "stackoverflow_tag_word_vocab_size": 20,
-        "stackoverflow_tag_tag_vocab_size": 8,
+        **helpers.SMALL_VOCABULARY["stackoverflow_tag"],
         "total_rounds": 1,
     }
     with cluster.performer(None, 1) as perform:

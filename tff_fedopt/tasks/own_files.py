@@ -1,6 +1,5 @@
 """Tasks on users' own files."""
 
-import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
@@ -22,12 +21,9 @@ _CSV_OPTIONS = [
     Option("csv_decimal", ("point", "comma"), None, "Needed only where 1,234 is ambiguous."),
     Option("csv_dates", ("day_first", "month_first"), None, "Only where 1/2/2024 is ambiguous."),
 ]
-_CSV_TUNED: Presets = {
-    "fedavg": rates(0.1),
+_CSV_PRESETS: Presets = {
+    **pooled.PRESETS,
     "fedavgm": rates(0.0316),
-    "fedadam": rates(0.1, 0.01),
-    "fedyogi": rates(0.1, 0.01),
-    "fedadagrad": rates(0.1, 0.1),
     "mime": rates(0.00316, 3.16),
     "mimelite": rates(0.01),
     "local_correction": rates(0.01, 31.6),
@@ -88,18 +84,20 @@ def _tfds(settings: Settings) -> Examples:
     return tfds.read(settings.tfds_name, folder, settings.image_size)
 
 
-def _kind(read: Callable[[Settings], Examples], *options: Option) -> TaskKind:
+def _kind(
+    read: Callable[[Settings], Examples], *options: Option, presets: Presets = pooled.PRESETS
+) -> TaskKind:
     def load(settings: Settings) -> Task:
         name = settings.get("tfds_name") or Path(settings.data_path or "").name
         return pooled.task_of(read(settings), settings, name)
 
-    return TaskKind([_DATA_PATH, *options, *pooled.OPTIONS], pooled.PRESETS, load)
+    return TaskKind([_DATA_PATH, *options, *pooled.OPTIONS], presets, load)
 
 
 _TFDS_NAME = Option("tfds_name", str, None, "Such as cifar10; --data_path then holds the datasets.")
 KINDS = {
-    "csv": dataclasses.replace(
-        _kind(_csv, *_CSV_OPTIONS, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS), tuned=_CSV_TUNED
+    "csv": _kind(
+        _csv, *_CSV_OPTIONS, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS, presets=_CSV_PRESETS
     ),
     "images": _kind(_images, _IMAGE_SIZE, *pooled.PARTITION_OPTIONS),
     "npz": _kind(_npz, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
