@@ -81,6 +81,7 @@ py_library(
         "tff_fedopt/files.py",
         "tff_fedopt/functional_models.py",
         "tff_fedopt/graphs/__init__.py",
+        "tff_fedopt/graphs/editing.py",
         "tff_fedopt/graphs/nodes.py",
         "tff_fedopt/graphs/randomness.py",
         "tff_fedopt/graphs/reductions.py",
@@ -118,14 +119,17 @@ py_library(
         "tff_fedopt/refusals.py",
         "tff_fedopt/runtime/__init__.py",
         "tff_fedopt/runtime/backends.py",
+        "tff_fedopt/runtime/changed_rows.py",
         "tff_fedopt/runtime/cohort.py",
         "tff_fedopt/runtime/compiled.py",
         "tff_fedopt/runtime/feeding.py",
         "tff_fedopt/runtime/fusion.py",
         "tff_fedopt/runtime/kernel.py",
         "tff_fedopt/runtime/keys.py",
+        "tff_fedopt/runtime/native.py",
         "tff_fedopt/runtime/plan.py",
         "tff_fedopt/runtime/rewrites.py",
+        "tff_fedopt/runtime/row_loops.py",
         "tff_fedopt/runtime/segments.py",
         "tff_fedopt/runtime/sessions.py",
         "tff_fedopt/runtime/steps.py",
@@ -300,6 +304,17 @@ py_test(
         "tests/test_backends_agree.py",
     ],
     args = ["tests/test_backends_agree.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_changed_rows",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_changed_rows.py",
+    ],
+    args = ["tests/test_changed_rows.py"],
     deps = [":test_helpers"],
 )
 

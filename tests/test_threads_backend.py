@@ -269,8 +269,8 @@ def test_it_runs_inside_an_event_loop_and_starts_no_process():
     assert psutil.Process().children() == before
 
 
-@given(st.lists(st.integers(0, 3), max_size=60), st.integers(1, 4))
-def test_workers_take_results_in_order_and_hold_few(costs, threads):
+@given(st.lists(st.integers(0, 3), max_size=60), st.integers(1, 4), st.booleans())
+def test_workers_take_results_in_a_fixed_order_and_hold_few(costs, threads, in_order):
     taken, held, most, lock = [], set(), [0], threading.Lock()
 
     def work(client):
@@ -285,9 +285,29 @@ def test_workers_take_results_in_order_and_hold_few(costs, threads):
         with lock:
             held.remove(client)
 
-    Workers(threads).run(costs, work, take)
-    assert taken == [(client, -client) for client in range(len(costs))]
+    Workers(threads).run(costs, work, take, in_order=in_order)
+    order = range(len(costs)) if in_order else np.argsort(np.negative(costs), kind="stable")
+    assert taken == [(client, -client) for client in order]
     assert most[0] <= 6 * threads
+
+
+def test_client_results_and_general_aggregates_keep_the_clients_order():
+    count = local(
+        lambda total, batch: total + tf.size(batch), np.int32, tff.TensorType(np.int64, [None])
+    )
+    append = local(lambda digits, digit: 10 * digits + digit, np.int32, np.int32)
+    batches = tff.SequenceType(tff.TensorType(np.int64, [None]))
+    size_of = tff.federated_computation(lambda data: tff.sequence_reduce(data, 0, count), batches)
+
+    def sizes(data):
+        return tff.federated_map(size_of, data)
+
+    def digits(data):
+        return tff.federated_aggregate(sizes(data), 0, append, append, local(lambda x: x, np.int32))
+
+    data = [tff_fedopt.Batches.of(np.arange(size), 2) for size in (2, 9, 1, 5)]
+    assert tff.federated_computation(sizes, at_clients(batches))(data) == [2, 9, 1, 5]
+    assert tff.federated_computation(digits, at_clients(batches))(data) == 2915
 
 
 @settings(max_examples=8)

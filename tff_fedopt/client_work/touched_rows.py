@@ -28,11 +28,12 @@ def marked(marks: Marks, gradients: Sequence[Any]) -> Marks:
 class TouchedRows:
     def __init__(self, marks: Marks):
         self._places = {int(index): tf.where(mark) for index, mark in marks.items()}
+        self._rows = {index: places[:, 0] for index, places in self._places.items()}
 
     def taken(self, weights: Tensors) -> Tensors:
         """Each marked weight's touched rows, and the other weights whole."""
         return [
-            tf.gather(weight, self._places[index][:, 0]) if index in self._places else weight
+            tf.gather(weight, self._rows[index]) if index in self._rows else weight
             for index, weight in enumerate(weights)
         ]
 

@@ -44,15 +44,19 @@ def output_index(node: Node, reference: str) -> int:
     _, *path = reference.split(":")
     if len(path) < 2:
         return int(path[0]) if path else 0
-    index = int(path[1])
+    return output_names(node).index(":".join(path))
+
+
+def output_names(node: Node) -> list[str]:
+    """As a function refers to them, after the node's name: such as `z:0`."""
+    names = []
     for output in tf.compat.v1.get_default_graph().op_def_for_type(node.op).output_arg:
-        if output.name == path[0]:
-            break
         if output.number_attr:
-            index += node.attr[output.number_attr].i
+            count = node.attr[output.number_attr].i
         else:
-            index += len(node.attr[output.type_list_attr].list.type) if output.type_list_attr else 1
-    return index
+            count = len(node.attr[output.type_list_attr].list.type) if output.type_list_attr else 1
+        names += [f"{output.name}:{index}" for index in range(count)]
+    return names
 
 
 def public_attrs(node: Node) -> dict[str, Any]:

@@ -4,11 +4,19 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+_LARGE = 2_000_000
+
 
 class SparseRows(NamedTuple):
     places: Any
     """Of shape [rows, 1], without repeats."""
     rows: Any
+
+
+def is_large(matrix: Any) -> bool:
+    """Whether an array, or a spec, is of the kind that repays compiled loops over its rows."""
+    shape = tf.TensorShape(matrix.shape)
+    return matrix.dtype == "float32" and shape.rank == 2 and (shape.num_elements() or 0) >= _LARGE
 
 
 def of(tensor: Any) -> SparseRows | None:

@@ -41,7 +41,7 @@ def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 
     @tf.custom_gradient
     def by_tag(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        losses = tf.nn.relu(logits) - logits * labels + tf.math.log1p(tf.exp(-tf.abs(logits)))
+        losses = tf.nn.relu(logits) - logits * labels + tf.math.log(1 + tf.exp(-tf.abs(logits)))
         return losses, lambda upstream: upstream * (tf.sigmoid(logits) - labels)
 
     return tf.reduce_mean(by_tag(logits), axis=-1)

@@ -1,4 +1,4 @@
-"""Runs clients on threads and takes their results in client order."""
+"""Runs clients on threads and takes their results in an order that no timing affects."""
 
 import concurrent.futures
 import threading
@@ -15,10 +15,24 @@ class Workers:
         self._pool = concurrent.futures.ThreadPoolExecutor(threads, "tff-fedopt")
 
     def run(
-        self, costs: Sequence[int], work: Callable[[int], Any], take: Callable[[int, Any], None]
+        self,
+        costs: Sequence[int],
+        work: Callable[[int], Any],
+        take: Callable[[int, Any], None],
+        *,
+        in_order: bool,
     ) -> None:
-        """Calls `take(i, work(i))` for each client: `work` in parallel, `take` in order."""
-        cohort = _Cohort(costs, self._threads * _WAITING_PER_THREAD, work, take)
+        """Calls `take(i, work(i))` for each client: `work` in parallel, and `take` one at a time.
+
+        Unless `in_order`, the costliest are taken first, while the others are still at work.
+        """
+        clients = sorted(range(len(costs)), key=lambda client: 0 if in_order else -costs[client])
+        cohort = _Cohort(
+            [costs[client] for client in clients],
+            self._threads * _WAITING_PER_THREAD,
+            lambda turn: work(clients[turn]),
+            lambda turn, result: take(clients[turn], result),
+        )
         helpers = [
             self._pool.submit(cohort.serve) for _ in range(1, self._threads)[: len(costs) - 1]
         ]

@@ -1,5 +1,6 @@
 """A segment in TensorFlow sessions, which any number of threads can run at once."""
 
+import functools
 import threading
 from collections.abc import Callable, Container
 from typing import Any
@@ -16,10 +17,16 @@ from tff_fedopt.runtime.steps import Slot
 
 
 class Kernel:
-    """`may_be_sparse` are the outputs that can be given as `SparseRows`."""
+    """`may_be_sparse` are the outputs that can be given as `SparseRows`.
 
-    def __init__(self, segment: Segment, may_be_sparse: Container[Slot] = ()):
-        self._segment, self._may_be_sparse = segment, may_be_sparse
+    A kernel that runs `alone` may use several cores.
+    """
+
+    def __init__(
+        self, segment: Segment, may_be_sparse: Container[Slot] = (), *, alone: bool = False
+    ):
+        self._graph_for = functools.partial(_Graph, segment, may_be_sparse, alone)
+        self._segment = segment
         self._sequences = [index for index, slot in enumerate(segment.inputs) if slot.is_sequence]
         self._graphs: dict[tuple[int, ...], _Graph] = {}
         self._tracing = threading.Lock()
@@ -31,21 +38,27 @@ class Kernel:
         if batched not in self._graphs:
             with self._tracing:
                 if batched not in self._graphs:
-                    self._graphs[batched] = _Graph(self._segment, batched, self._may_be_sparse)
+                    self._graphs[batched] = self._graph_for(batched)
         return self._graphs[batched].run(key, arguments)
 
 
 class _Graph:
     """`batched` lists the inputs that are `Batches` and not datasets."""
 
-    def __init__(self, segment: Segment, batched: tuple[int, ...], may_be_sparse: Container[Slot]):
+    def __init__(
+        self,
+        segment: Segment,
+        may_be_sparse: Container[Slot],
+        alone: bool,
+        batched: tuple[int, ...],
+    ):
         def fed_sequence(index: int) -> Any:
             kind = feeding.FedBatches if index in batched else feeding.FedDataset
             return kind(segment.inputs[index].type)
 
         self._traced = segment.trace(fed_sequence, may_be_sparse)
         graph_def = self._traced.graph.as_graph_def(add_shapes=True)
-        self._config = sessions.config_for(graph_def)
+        self._config = sessions.config_for(graph_def, alone)
         with tf.Graph().as_default() as self._graph:
             tf.graph_util.import_graph_def(rewrites.rewritten(graph_def), name="")
         self._made_sequences = {i: s for i, s in enumerate(segment.outputs) if s.is_sequence}

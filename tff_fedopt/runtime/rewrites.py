@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tff_fedopt import private
 from tff_fedopt.graphs import nodes
-from tff_fedopt.runtime import fusion, sessions
+from tff_fedopt.runtime import fusion, row_loops, sessions
 
 _IN_PLACE = {f"TensorScatter{kind}": f"Inplace{kind}" for kind in ("Add", "Sub", "Update")}
 _COPYING_READERS = {"GatherV2", "GatherNd", "Shape", "MatMul", "SparseTensorDenseMatMul"}
@@ -28,22 +28,24 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
             _scale_before_products(body)
             _speed_up_weight_gradients(body)
             for position in range(len(body.signature.input_arg)):
-                if _scatter_in_place(body, position):
-                    copy = owner.add(
-                        name=f"{loop.name}/own_{position}",
-                        op="DeepCopy",
-                        input=[loop.input[position]],
-                    )
-                    copy.attr["T"].type = body.signature.input_arg[position].type
-                    loop.input[position] = (
-                        copy.name if owner is graph_def.node else f"{copy.name}:y:0"
-                    )
+                scatter, is_outermost = _sole_scatter(body, position), owner is graph_def.node
+                if scatter is None or (
+                    is_outermost
+                    and row_loops.keep_changes_apart(graph_def, loop, position, scatter)
+                ):
+                    continue
+                _scatter_in_place(body, position, scatter)
+                copy = owner.add(
+                    name=f"{loop.name}/own_{position}", op="DeepCopy", input=[loop.input[position]]
+                )
+                copy.attr["T"].type = body.signature.input_arg[position].type
+                loop.input[position] = copy.name if is_outermost else f"{copy.name}:y:0"
     fusion.fuse(graph_def, bodies)
     return graph_def
 
 
-def _scatter_in_place(body: Any, position: int) -> bool:
-    """A scatter copies its whole tensor, such as an embedding. A loop's own copy needs no more."""
+def _sole_scatter(body: Any, position: int) -> nodes.Node | None:
+    """What writes some rows of a loop's variable, if nothing else writes or holds on to it."""
     by_name = {node.name: node for node in body.node_def}
     argument, result = (
         body.signature.input_arg[position].name,
@@ -51,15 +53,19 @@ def _scatter_in_place(body: Any, position: int) -> bool:
     )
     scatter = by_name.get(nodes.producer(body.ret[result]))
     if scatter is None or scatter.op not in _IN_PLACE or scatter.input[0] != argument:
-        return False
+        return None
     readers = [node for node in body.node_def if argument in node.input and node is not scatter]
     indices = by_name.get(nodes.producer(scatter.input[1]))
     shapes = nodes.shapes_attr(indices, "_output_shapes") if indices else []
     whole_rows = len(shapes) == 1 and shapes[0].is_subtype_of(tf.TensorShape([None, 1]))
-    # Nothing else may hold on to the tensor, before or after.
     unshared = argument not in body.ret.values() and _uses(body)[body.ret[result]] == 1
-    if not (whole_rows and unshared and {reader.op for reader in readers} <= _COPYING_READERS):
-        return False
+    only_copied = {reader.op for reader in readers} <= _COPYING_READERS
+    return scatter if whole_rows and unshared and only_copied else None
+
+
+def _scatter_in_place(body: Any, position: int, scatter: nodes.Node) -> None:
+    """A scatter copies its whole tensor, such as an embedding. A loop's own copy needs no more."""
+    readers = [n for n in body.node_def if scatter.input[0] in n.input and n is not scatter]
     cast = body.node_def.add(name=f"{scatter.name}/int32", op="Cast", input=[scatter.input[1]])
     cast.attr["SrcT"].type, cast.attr["DstT"].type = scatter.attr["Tindices"].type, _INT32
     rows = body.node_def.add(name=f"{scatter.name}/rows", op="Squeeze", input=[f"{cast.name}:y:0"])
@@ -67,8 +73,7 @@ def _scatter_in_place(body: Any, position: int) -> bool:
     scatter.op, scatter.input[1] = _IN_PLACE[scatter.op], f"{rows.name}:output:0"
     scatter.input.extend(f"^{reader.name}" for reader in readers)
     del scatter.attr["Tindices"]
-    body.ret[result] = f"{scatter.name}:y:0"
-    return True
+    body.ret[body.signature.output_arg[position].name] = f"{scatter.name}:y:0"
 
 
 def _scale_before_products(body: Any) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tff_fedopt.graphs.sparse_rows import SparseRows
+from tff_fedopt.graphs import sparse_rows
 
 _CACHED_BYTES = 1 << 17
 _ALIGNMENT = 64
@@ -18,7 +18,7 @@ class Sums:
     def add(self, terms: Iterable[Any]) -> None:
         with np.errstate(all="ignore"):
             for total, term in zip(self._totals, terms, strict=True):
-                if isinstance(term, SparseRows):
+                if isinstance(term, sparse_rows.SparseRows):
                     _add_rows(total, term.places[:, 0], term.rows)
                 else:
                     total += term
@@ -40,7 +40,9 @@ def _aligned_copy(array: np.ndarray) -> np.ndarray:
 
 
 def _add_rows(total: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
-    """NumPy copies the rows out and back, so this takes few enough to stay in the cache."""
-    count = 1 + _CACHED_BYTES * len(total) // total.nbytes
-    for start in range(0, len(rows), count):
-        total[places[start : start + count]] += rows[start : start + count]
+    if sparse_rows.is_large(total):
+        from tff_fedopt.runtime.changed_rows import add_rows  # Numba is slow to import
+
+        add_rows(total, places, rows)
+    else:
+        total[places] += rows

@@ -67,7 +67,7 @@ def _own_copy(leaf: Any) -> Any:
 class _Stage:
     def __init__(self, stage: Stage):
         self._stage, self._items = stage, stage.items
-        self._server = Kernel(stage.server)
+        self._server = Kernel(stage.server, alone=True)
         self._client = Kernel(stage.client, set(stage.terms) - {*stage.kept, *stage.items})
         self._accumulate = Kernel(stage.accumulate)
 
@@ -80,7 +80,7 @@ class _Stage:
             return
         initial = [known[slot] for slot in stage.initial]
         sums, totals = Sums(initial[: len(stage.terms)]), initial[len(stage.terms) :]
-        kept: Known = {slot: [] for slot in stage.kept}
+        kept: Known = {slot: [None] * size for slot in stage.kept}
 
         def of_client(slot: Slot, client: int) -> Any:
             return known[slot][client] if slot.at_clients else known[slot]
@@ -93,7 +93,7 @@ class _Stage:
 
         def take(client: int, made: Known) -> None:
             for slot, column in kept.items():
-                column.append(made[slot])
+                column[client] = made[slot]
             terms, items = (
                 [made[slot] if slot in made else of_client(slot, client) for slot in slots]
                 for slots in (stage.terms, self._items)
@@ -102,7 +102,8 @@ class _Stage:
             totals[:] = self._accumulate(accumulate_key(client), totals + items)
 
         data = [known[slot] for slot in stage.client.inputs if slot.at_clients and slot.is_sequence]
-        workers.run([sum(_cost(column[i]) for column in data) for i in range(size)], work, take)
+        costs = [sum(_cost(column[i]) for column in data) for i in range(size)]
+        workers.run(costs, work, take, in_order=bool(totals))
         known.update(kept)
         known.update(zip(stage.totals, sums.result() + totals, strict=True))
 

@@ -1,0 +1,89 @@
+"""Changing a GraphDef, or a function in its library, in place."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tff_fedopt.graphs import nodes
+from tff_fedopt.graphs.nodes import Node
+
+
+class Editor:
+    """Tensors are named as nodes' inputs name them. The graph must have its shapes."""
+
+    def __init__(self, owner: Any):
+        self._function: Any = owner if hasattr(owner, "signature") else None
+        self.nodes = owner.node_def if self._function else owner.node
+        self._results = owner.ret if self._function else {}
+        self._by_name = {node.name: node for node in self.nodes}
+
+    def maker(self, source: str, op: str) -> Node | None:
+        node = self._by_name.get(nodes.producer(source))
+        return node if node is not None and node.op == op else None
+
+    def readers(self, source: str) -> list[Node]:
+        return [node for node in self.nodes if source in node.input]
+
+    def spec(self, source: str) -> tf.TensorSpec:
+        node = self._by_name.get(nodes.producer(source))
+        if node is None:
+            names = [parameter.name for parameter in self._function.signature.input_arg]
+            return nodes.parameter_specs(self._function)[names.index(source)]
+        index, dtypes = nodes.output_index(node, source), nodes.output_dtypes(node)
+        shapes = nodes.shapes_attr(node, "_output_shapes") or [None] * len(dtypes)
+        return tf.TensorSpec(shapes[index], dtypes[index])
+
+    def add(
+        self, build: Callable[..., Any], sources: Sequence[str], after: Sequence[str] = ()
+    ) -> list[str]:
+        """Adds the ops that `build` makes of `sources`, to run `after` others; gives the results."""
+        traced = tf.function(lambda *tensors: build(*tensors), autograph=False)
+        concrete = traced.get_concrete_function(*map(self.spec, sources))
+        prefix, made = f"added_{len(self._by_name)}/", concrete.graph.as_graph_def(add_shapes=True)
+        given = dict(zip([tensor.op.name for tensor in concrete.inputs], sources, strict=True))
+        by_name = {node.name: node for node in made.node}
+
+        def renamed(source: str) -> str:
+            name, _, index = source.partition(":")
+            if name.startswith("^"):
+                return f"^{prefix}{name[1:]}"
+            return given.get(name) or prefix + self.output(by_name[name], int(index or 0))
+
+        for node in made.node:
+            if node.name not in given:
+                inputs = [*map(renamed, node.input), *(f"^{nodes.producer(s)}" for s in after)]
+                name = prefix + node.name
+                self._by_name[name] = self.nodes.add(
+                    name=name, op=node.op, input=inputs, attr=node.attr
+                )
+        return [renamed(tensor.op.inputs[0].name) for tensor in concrete.outputs]
+
+    def output(self, node: Node, index: int = 0) -> str:
+        if self._function:
+            return f"{node.name}:{nodes.output_names(node)[index]}"
+        return f"{node.name}:{index}" if index else node.name
+
+    def replace(self, node: Node, source: str) -> None:
+        """Whatever used the node's output now uses `source`. TensorFlow drops an unused node."""
+        old = self.output(node)
+        for reader in self.readers(old):
+            reader.input[:] = [source if name == old else name for name in reader.input]
+        self._results.update({key: source for key, name in self._results.items() if name == old})
+
+
+def carry_also(loop: Node, condition: Any, body: Any, first: str, spec: tf.TensorSpec) -> str:
+    """Gives a loop one more variable. In the body, this is the name of its parameter and result."""
+    position, dtype = len(body.signature.input_arg), spec.dtype.as_datatype_enum
+    name = f"carried_{position}"
+    loop.input.insert(position, first)
+    loop.attr["T"].list.type.append(dtype)
+    for shapes in ("output_shapes", "_output_shapes"):
+        loop.attr[shapes].list.shape.append(spec.shape.as_proto())
+    for function in (condition, body):
+        function.signature.input_arg.add(name=name, type=dtype)
+        function.arg_attr[position].attr["_output_shapes"].list.shape.append(spec.shape.as_proto())
+        if "_input_shapes" in function.attr:
+            function.attr["_input_shapes"].list.shape.append(spec.shape.as_proto())
+    body.signature.output_arg.add(name=name, type=dtype)
+    return name

@@ -1,0 +1,74 @@
+"""Python functions, compiled by Numba, as TensorFlow ops, through TensorFlow's C API for kernels.
+
+Such an op runs on the calling thread, without the GIL, on tensors of any shape. XLA would hand it
+to another thread, and compile each shape anew.
+"""
+
+import ctypes
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding
+import numba
+import numpy as np
+import tensorflow as tf
+from numba.core.types import ExternalFunction, int32, int64, uintp, void, voidptr
+
+from tff_fedopt.graphs import nodes
+
+_LIBRARY = str(Path(tf.sysconfig.get_lib()) / "libtensorflow_framework.so.2")
+_API = ctypes.CDLL(_LIBRARY)
+llvmlite.binding.load_library_permanently(_LIBRARY)
+
+_new_status = ExternalFunction("TF_NewStatus", voidptr())
+_delete_status = ExternalFunction("TF_DeleteStatus", void(voidptr))
+_get_input = ExternalFunction("TF_GetInput", void(voidptr, int32, uintp, voidptr))
+_set_output = ExternalFunction("TF_SetOutput", void(voidptr, int32, uintp, voidptr))
+_data = ExternalFunction("TF_TensorData", voidptr(uintp))
+_size = ExternalFunction("TF_TensorElementCount", int64(uintp))
+_delete_tensor = ExternalFunction("TF_DeleteTensor", void(uintp))
+
+_KERNELS: list[Any] = []  # TensorFlow holds only their addresses
+
+
+@numba.njit(cache=True)
+def array(context: Any, index: int, dtype: Any) -> np.ndarray:
+    """In an op, an input as a flat array. It is also that output, so writing it gives a result."""
+    tensor, status = np.empty(1, np.uintp), _new_status()
+    _get_input(context, index, tensor.ctypes.data, status)
+    _set_output(context, index, tensor[0], status)
+    flat = numba.carray(_data(tensor[0]), _size(tensor[0]), dtype)
+    _delete_tensor(tensor[0])
+    _delete_status(status)
+    return flat
+
+
+def op(function: Callable[[Any, Any], None]) -> Callable[..., list[tf.Tensor]]:
+    """`function(_, context)` must take each input with `array`. Nothing checks its indices."""
+    kernel = numba.cfunc(void(voidptr, voidptr), cache=True, fastmath={"contract"})(function)
+    _KERNELS.append(kernel)
+    name = "TffFedopt" + function.__name__.title().replace("_", "")
+    status, definition = _call("NewStatus"), _call("NewOpDefinitionBuilder", name.encode())
+    _call("OpDefinitionBuilderAddAttr", definition, b"T: list(type)")
+    _call("OpDefinitionBuilderAddInput", definition, b"before: T")
+    _call("OpDefinitionBuilderAddOutput", definition, b"after: T")
+    any_shapes = _API.TF_ShapeInferenceContextSetUnknownShape
+    _call("OpDefinitionBuilderSetShapeInferenceFunction", definition, any_shapes)
+    _call("RegisterOpDefinition", definition, status)
+    builder = _call("NewKernelBuilder", name.encode(), b"CPU", None, kernel.ctypes, None)
+    _call("RegisterKernelBuilder", name.encode(), builder, status)
+    _call("DeleteStatus", status)
+
+    def apply(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        dtypes = tf.compat.v1.AttrValue(list={"type": [t.dtype.as_datatype_enum for t in inputs]})
+        outputs = nodes.create_op(name, inputs, {"T": dtypes}).outputs
+        return [tf.ensure_shape(new, old.shape) for new, old in zip(outputs, inputs, strict=True)]
+
+    return apply
+
+
+def _call(name: str, *arguments: Any) -> ctypes.c_void_p:
+    function = _API[f"TF_{name}"]
+    function.restype = ctypes.c_void_p
+    return ctypes.c_void_p(function(*arguments))

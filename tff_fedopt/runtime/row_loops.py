@@ -1,0 +1,120 @@
+"""Finds the loops that `ChangedRows` can serve, and rewrites them to use it.
+
+Such a loop reads a large matrix only by rows, and subtracts from some of them. Afterwards, all that
+is wanted is how far some rows have moved.
+"""
+
+from typing import Any
+
+import tensorflow as tf
+
+from tff_fedopt.graphs import editing, sparse_rows
+from tff_fedopt.graphs.editing import Editor
+from tff_fedopt.graphs.nodes import Node
+
+
+def keep_changes_apart(
+    graph_def: tf.compat.v1.GraphDef, loop: Node, position: int, scatter: Node
+) -> bool:
+    """Gives whether it could. `scatter` alone writes the loop's variable at `position`."""
+    functions = {function.signature.name: function for function in graph_def.library.function}
+    condition, body = (functions[loop.attr[part].func.name] for part in ("cond", "body"))
+    outside, inside = Editor(graph_def), Editor(body)
+    original, matrix = loop.input[position], scatter.input[0]
+    readers = [n for n in inside.readers(matrix) if n is not scatter and n.op != "Shape"]
+    differences = _differences(outside, original, outside.output(loop, position))
+    if not (
+        differences
+        and scatter.op == "TensorScatterSub"
+        and sparse_rows.is_large(inside.spec(matrix))
+        and all(_gathers_rows(inside, node) or _is_product(node) for node in readers)
+        and not Editor(condition).readers(condition.signature.input_arg[position].name)
+    ):
+        return False
+    from tff_fedopt.runtime.changed_rows import ChangedRows  # Numba is slow to import
+
+    def add(
+        editor: Editor, method: Any, state: list[str], *sources: str, **order: Any
+    ) -> list[str]:
+        return editor.add(
+            lambda *t: method(ChangedRows(*t[:3]), *t[3:]), [*state, *sources], **order
+        )
+
+    _, *first = outside.add(ChangedRows.of, [original])
+    last = [outside.output(loop, len(body.signature.input_arg) + index) for index in range(2)]
+    carried = [editing.carry_also(loop, condition, body, s, outside.spec(s)) for s in first]
+    for difference, rows in differences:
+        outside.replace(difference, *add(outside, ChangedRows.changes_of, [original, *last], rows))
+    state, reads = [matrix, *carried], []
+    for node in readers:
+        if _is_product(node):
+            reads += add(inside, ChangedRows.product, state, *node.input[:3])
+        else:
+            reads += add(inside, ChangedRows.gather, state, node.input[1])
+        inside.replace(node, reads[-1])
+    values, picks, scalings = _unformed(inside, scatter.input[2], inside.spec(matrix).shape[1])
+
+    def minus(changed: ChangedRows, places: tf.Tensor, values: tf.Tensor, *rest: Any) -> Any:
+        factors = tf.ones([])
+        for scaling in rest[len(picks) :]:
+            factors *= tf.reshape(scaling, [-1])
+        picked = rest[0] if picks else tf.range(tf.shape(values)[0])
+        return changed.minus(tf.reshape(places, [-1]), values, picked, factors)
+
+    same, *changed = add(
+        inside, minus, state, scatter.input[1], values, *picks, *scalings, after=reads
+    )
+    inside.replace(scatter, same)
+    body.ret.update(zip(carried, changed, strict=True))
+    return True
+
+
+def _gathers_rows(editor: Editor, node: Node) -> bool:
+    if node.op != "GatherV2" or node.attr["batch_dims"].i:
+        return False
+    axis = editor.maker(node.input[2], "Const")
+    return axis is not None and tf.make_ndarray(axis.attr["value"].tensor) == 0
+
+
+def _is_product(node: Node) -> bool:
+    if node.op != "SparseTensorDenseMatMul":
+        return False
+    return not (node.attr["adjoint_a"].b or node.attr["adjoint_b"].b)
+
+
+def _differences(graph: Editor, original: str, final: str) -> list[tuple[Node, str]]:
+    """Each `original[rows] - final[rows]`, with its `rows`; or none, if `final` has another use."""
+    found = []
+    for node in graph.readers(final):
+        if node.op == "Identity" and (further := _differences(graph, original, node.name)):
+            found += further
+            continue
+        uses = graph.readers(node.name)
+        if not (_gathers_rows(graph, node) and [use.op for use in uses] == ["Sub"]):
+            return []
+        before, rows = graph.maker(uses[0].input[0], "GatherV2"), node.input[1]
+        if not (before and _gathers_rows(graph, before) and before.input[:2] == [original, rows]):
+            return []
+        found.append((uses[0], rows))
+    return found
+
+
+def _unformed(body: Editor, values: str, width: int) -> tuple[str, list[str], list[str]]:
+    """`values` as a matrix, the rows gathered from it if any, and what those were multiplied by."""
+    scalings, whole_rows = [], tf.TensorShape([None, width])
+    while product := body.maker(values, "Mul"):
+        for factor, rest in (product.input[:2], product.input[1::-1]):
+            shape = body.spec(factor).shape
+            by_row = shape.rank == 0 or shape.is_subtype_of(tf.TensorShape([None, 1]))
+            if by_row and body.spec(rest).shape.is_subtype_of(whole_rows):
+                values = rest
+                scalings.append(factor)
+                break
+        else:
+            break
+    gather = body.maker(values, "GatherV2")
+    if gather and _gathers_rows(body, gather) and body.spec(gather.input[1]).shape.rank == 1:
+        is_parameter = ":" not in gather.input[0]  # which might be written in place meanwhile
+        if not is_parameter:
+            return gather.input[0], gather.input[1:2], scalings
+    return values, [], scalings
