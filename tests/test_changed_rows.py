@@ -23,7 +23,9 @@ def kept_apart(function):
     """The result, and how many matrices were held as changes."""
     with (
         EVERY_MATRIX_IS_LARGE,
-        mock.patch.object(editing, "carry_also", wraps=editing.carry_also) as carry,
+        mock.patch.object(
+            editing.Loop, "carry_also", autospec=True, side_effect=editing.Loop.carry_also
+        ) as carry,
     ):
         return function(), carry.call_count // 2
 
@@ -118,15 +120,16 @@ def test_a_matrix_with_any_other_use_is_left_whole(step, finish, expected):
     assert_close(result, program(*given), 1e-4)
 
 
-def test_steps_without_rows_change_nothing_and_a_row_out_of_range_fails():
+@pytest.mark.parametrize(("finish", "expected"), [(moved, 2), (tf.subtract, 0)])
+def test_steps_without_rows_change_nothing_and_a_row_out_of_range_fails(finish, expected):
     def step(a, b, rows):
         ones = tf.ones([tf.size(rows), WIDTH])
         return subtracted(a, rows, ones), subtracted(b, rows, ones)
 
-    _, computation = looped(step, moved)
+    _, computation = looped(step, finish)
     a, b, rows = arguments(np.random.default_rng(0))
     result, count = kept_apart(lambda: computation(a, b, rows[:, :0]))
-    assert count == 2 and not np.any(result)
+    assert count == expected and not np.any(result)
     for row in (-1, HEIGHT):
         with pytest.raises(tf.errors.InvalidArgumentError, match=f"{row} is not in"):
             computation(a, b, np.full_like(rows, row))

@@ -17,8 +17,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tff_fedopt
-from tff_fedopt.runtime import backends, fusion
+from tff_fedopt.runtime import backends
 from tff_fedopt.runtime.cohort import Workers
+from tff_fedopt.runtime.rewrites import fusion
 
 local, stock_sgd = tff.tensorflow.computation, tff.learning.optimizers.build_sgdm
 DATA = helpers.datasets(helpers.blobs())

@@ -1,5 +1,6 @@
 """Changing a GraphDef, or a function in its library, in place."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,6 +8,8 @@ import tensorflow as tf
 
 from tff_fedopt.graphs import nodes
 from tff_fedopt.graphs.nodes import Node
+
+_NUMBERS = itertools.count()
 
 
 class Editor:
@@ -18,12 +21,16 @@ class Editor:
         self._results = owner.ret if self._function else {}
         self._by_name = {node.name: node for node in self.nodes}
 
-    def maker(self, source: str, op: str) -> Node | None:
+    def maker(self, source: str, *ops: str) -> Node | None:
         node = self._by_name.get(nodes.producer(source))
-        return node if node is not None and node.op == op else None
+        return node if node is not None and node.op in ops else None
 
     def readers(self, source: str) -> list[Node]:
         return [node for node in self.nodes if source in node.input]
+
+    def uses(self, source: str) -> int:
+        inputs = [name for node in self.readers(source) for name in node.input]
+        return [*inputs, *self._results.values()].count(source)
 
     def spec(self, source: str) -> tf.TensorSpec:
         node = self._by_name.get(nodes.producer(source))
@@ -37,10 +44,10 @@ class Editor:
     def add(
         self, build: Callable[..., Any], sources: Sequence[str], after: Sequence[str] = ()
     ) -> list[str]:
-        """Adds the ops that `build` makes of `sources`, to run `after` others; gives the results."""
+        """The results of `build(*sources)`, whose ops are added, to run `after` those others."""
         traced = tf.function(lambda *tensors: build(*tensors), autograph=False)
         concrete = traced.get_concrete_function(*map(self.spec, sources))
-        prefix, made = f"added_{len(self._by_name)}/", concrete.graph.as_graph_def(add_shapes=True)
+        prefix, made = f"added_{next(_NUMBERS)}/", concrete.graph.as_graph_def(add_shapes=True)
         given = dict(zip([tensor.op.name for tensor in concrete.inputs], sources, strict=True))
         by_name = {node.name: node for node in made.node}
 
@@ -65,25 +72,37 @@ class Editor:
         return f"{node.name}:{index}" if index else node.name
 
     def replace(self, node: Node, source: str) -> None:
-        """Whatever used the node's output now uses `source`. TensorFlow drops an unused node."""
-        old = self.output(node)
-        for reader in self.readers(old):
-            reader.input[:] = [source if name == old else name for name in reader.input]
-        self._results.update({key: source for key, name in self._results.items() if name == old})
+        """Whatever used the node's output, or waited for it, now does so with `source`."""
+        renamed = {self.output(node): source, f"^{node.name}": f"^{nodes.producer(source)}"}
+        for reader in (reader for old in renamed for reader in self.readers(old)):
+            reader.input[:] = [renamed.get(name, name) for name in reader.input]
+        self._results.update({key: renamed.get(name, name) for key, name in self._results.items()})
+        self.nodes.remove(self._by_name.pop(node.name))
 
 
-def carry_also(loop: Node, condition: Any, body: Any, first: str, spec: tf.TensorSpec) -> str:
-    """Gives a loop one more variable. In the body, this is the name of its parameter and result."""
-    position, dtype = len(body.signature.input_arg), spec.dtype.as_datatype_enum
-    name = f"carried_{position}"
-    loop.input.insert(position, first)
-    loop.attr["T"].list.type.append(dtype)
-    for shapes in ("output_shapes", "_output_shapes"):
-        loop.attr[shapes].list.shape.append(spec.shape.as_proto())
-    for function in (condition, body):
-        function.signature.input_arg.add(name=name, type=dtype)
-        function.arg_attr[position].attr["_output_shapes"].list.shape.append(spec.shape.as_proto())
-        if "_input_shapes" in function.attr:
-            function.attr["_input_shapes"].list.shape.append(spec.shape.as_proto())
-    body.signature.output_arg.add(name=name, type=dtype)
-    return name
+class Loop:
+    """A While `node`, the graph or function `outside` it, and its body, which is `inside`."""
+
+    def __init__(self, outside: Editor, node: Node, condition: Any, body: Any):
+        self.outside, self.node, self.condition, self.body = outside, node, condition, body
+        self.inside = Editor(body)
+
+    def carry_also(self, first: str) -> tuple[str, str]:
+        """Adds a variable. Gives its name inside, as parameter and result, and its last value."""
+        position, spec = len(self.body.signature.input_arg), self.outside.spec(first)
+        name, dtype, shape = (
+            f"carried_{position}",
+            spec.dtype.as_datatype_enum,
+            spec.shape.as_proto(),
+        )
+        self.node.input.insert(position, first)
+        self.node.attr["T"].list.type.append(dtype)
+        for shapes in ("output_shapes", "_output_shapes"):
+            self.node.attr[shapes].list.shape.append(shape)
+        for function in (self.condition, self.body):
+            function.signature.input_arg.add(name=name, type=dtype)
+            function.arg_attr[position].attr["_output_shapes"].list.shape.append(shape)
+            if "_input_shapes" in function.attr:
+                function.attr["_input_shapes"].list.shape.append(shape)
+        self.body.signature.output_arg.add(name=name, type=dtype)
+        return name, self.outside.output(self.node, position)

@@ -19,6 +19,11 @@ def is_large(matrix: Any) -> bool:
     return matrix.dtype == "float32" and shape.rank == 2 and (shape.num_elements() or 0) >= _LARGE
 
 
+def below(limit: Any, indices: tf.Tensor) -> tf.Tensor:
+    """As int32, for an op that checks none itself. This fails on an index out of range."""
+    return tf.gather(tf.range(limit), indices)
+
+
 def of(tensor: Any) -> SparseRows | None:
     if not (isinstance(tensor, tf.Tensor) and tensor.op.type == "ScatterNd"):
         return None

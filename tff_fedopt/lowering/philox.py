@@ -9,11 +9,9 @@ import numpy as np
 from jax import lax
 
 from tff_fedopt.errors import LoweringError
+from tff_fedopt.graphs import philox
 
-# Philox-4x32-10 (Salmon et al., 2011), and the key with which TensorFlow scrambles a seed.
-_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
-_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
-_SCRAMBLER = 0x3EC8F720, 0x02461E29
+_SCRAMBLER = 0x3EC8F720, 0x02461E29  # the key with which TensorFlow mixes a seed
 
 
 def _halves(number: Any) -> list[Any]:
@@ -26,14 +24,8 @@ def _joined(low: Any, high: Any) -> Any:
 
 
 def _philox(counter: Sequence[Any], key: Sequence[Any]) -> list[Any]:
-    key = [jnp.asarray(part, jnp.uint32) for part in key]
-    for _ in range(10):
-        (low_0, high_0), (low_1, high_1) = (
-            _halves(counter[2 * n].astype(jnp.uint64) * np.uint64(_MULTIPLIERS[n])) for n in (0, 1)
-        )
-        counter = [high_1 ^ counter[1] ^ key[0], low_1, high_0 ^ counter[3] ^ key[1], low_0]
-        key = [part + np.uint32(step) for part, step in zip(key, _KEY_STEPS, strict=True)]
-    return list(counter)
+    wide = [jnp.asarray(word, jnp.uint32).astype(jnp.uint64) for word in (*counter, *key)]
+    return [word.astype(jnp.uint32) for word in philox.mixed(*wide)]
 
 
 def key_and_counter(seed: Any) -> tuple[Any, Any]:

@@ -33,8 +33,12 @@ def config_for(graph_def: tf.compat.v1.GraphDef, alone: bool) -> tf.compat.v1.Co
 
 def is_heavy(node: nodes.Node) -> bool:
     if "MatMul" in node.op:
-        return _size(node) >= _HEAVY_MATRIX_SIZE
+        return any(map(is_heavy_matrix, nodes.shapes_attr(node, "_output_shapes")))
     return node.op.startswith(_HEAVY_OPS)
+
+
+def is_heavy_matrix(shape: tf.TensorShape) -> bool:
+    return (shape.num_elements() or 0) >= _HEAVY_MATRIX_SIZE
 
 
 def _size(node: nodes.Node) -> int:

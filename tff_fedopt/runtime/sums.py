@@ -41,7 +41,7 @@ def _aligned_copy(array: np.ndarray) -> np.ndarray:
 
 def _add_rows(total: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
     if sparse_rows.is_large(total):
-        from tff_fedopt.runtime.changed_rows import add_rows  # Numba is slow to import
+        from tff_fedopt.runtime.native.changed_rows import add_rows
 
         add_rows(total, places, rows)
     else:

@@ -21,13 +21,14 @@ _LIBRARY = str(Path(tf.sysconfig.get_lib()) / "libtensorflow_framework.so.2")
 _API = ctypes.CDLL(_LIBRARY)
 llvmlite.binding.load_library_permanently(_LIBRARY)
 
-_new_status = ExternalFunction("TF_NewStatus", voidptr())
-_delete_status = ExternalFunction("TF_DeleteStatus", void(voidptr))
-_get_input = ExternalFunction("TF_GetInput", void(voidptr, int32, uintp, voidptr))
-_set_output = ExternalFunction("TF_SetOutput", void(voidptr, int32, uintp, voidptr))
-_data = ExternalFunction("TF_TensorData", voidptr(uintp))
-_size = ExternalFunction("TF_TensorElementCount", int64(uintp))
-_delete_tensor = ExternalFunction("TF_DeleteTensor", void(uintp))
+_external: Any = ExternalFunction
+_new_status = _external("TF_NewStatus", voidptr())
+_delete_status = _external("TF_DeleteStatus", void(voidptr))
+_get_input = _external("TF_GetInput", void(voidptr, int32, uintp, voidptr))
+_set_output = _external("TF_SetOutput", void(voidptr, int32, uintp, voidptr))
+_data = _external("TF_TensorData", voidptr(uintp))
+_size = _external("TF_TensorElementCount", int64(uintp))
+_delete_tensor = _external("TF_DeleteTensor", void(uintp))
 
 _KERNELS: list[Any] = []  # TensorFlow holds only their addresses
 
@@ -44,11 +45,13 @@ def array(context: Any, index: int, dtype: Any) -> np.ndarray:
     return flat
 
 
-def op(function: Callable[[Any, Any], None]) -> Callable[..., list[tf.Tensor]]:
+def op(function: Callable[[Any, Any], None], variant: str = "") -> Callable[..., list[tf.Tensor]]:
     """`function(_, context)` must take each input with `array`. Nothing checks its indices."""
-    kernel = numba.cfunc(void(voidptr, voidptr), cache=True, fastmath={"contract"})(function)
+    kernel = numba.cfunc(
+        void(voidptr, voidptr), cache=True, error_model="numpy", fastmath={"contract"}
+    )(function)
     _KERNELS.append(kernel)
-    name = "TffFedopt" + function.__name__.title().replace("_", "")
+    name = "TffFedopt" + function.__name__.title().replace("_", "") + variant
     status, definition = _call("NewStatus"), _call("NewOpDefinitionBuilder", name.encode())
     _call("OpDefinitionBuilderAddAttr", definition, b"T: list(type)")
     _call("OpDefinitionBuilderAddInput", definition, b"before: T")
@@ -66,6 +69,11 @@ def op(function: Callable[[Any, Any], None]) -> Callable[..., list[tf.Tensor]]:
         return [tf.ensure_shape(new, old.shape) for new, old in zip(outputs, inputs, strict=True)]
 
     return apply
+
+
+def own_zeros(shape: list[Any], dtype: tf.DType) -> tf.Tensor:
+    """Unlike `tf.zeros`, never a constant, so an op may write it."""
+    return tf.raw_ops.Empty(shape=shape, dtype=dtype, init=True)
 
 
 def _call(name: str, *arguments: Any) -> ctypes.c_void_p:

@@ -8,21 +8,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedopt.graphs import editing, sparse_rows
-from tff_fedopt.graphs.editing import Editor
+from tff_fedopt.graphs import sparse_rows
+from tff_fedopt.graphs.editing import Editor, Loop
 from tff_fedopt.graphs.nodes import Node
 
 
-def keep_changes_apart(
-    graph_def: tf.compat.v1.GraphDef, loop: Node, position: int, scatter: Node
-) -> bool:
+def keep_changes_apart(loop: Loop, position: int, scatter: Node) -> bool:
     """Gives whether it could. `scatter` alone writes the loop's variable at `position`."""
-    functions = {function.signature.name: function for function in graph_def.library.function}
-    condition, body = (functions[loop.attr[part].func.name] for part in ("cond", "body"))
-    outside, inside = Editor(graph_def), Editor(body)
-    original, matrix = loop.input[position], scatter.input[0]
+    outside, inside, condition = loop.outside, loop.inside, loop.condition
+    original, matrix = loop.node.input[position], scatter.input[0]
     readers = [n for n in inside.readers(matrix) if n is not scatter and n.op != "Shape"]
-    differences = _differences(outside, original, outside.output(loop, position))
+    differences = _differences(outside, original, outside.output(loop.node, position))
     if not (
         differences
         and scatter.op == "TensorScatterSub"
@@ -31,7 +27,7 @@ def keep_changes_apart(
         and not Editor(condition).readers(condition.signature.input_arg[position].name)
     ):
         return False
-    from tff_fedopt.runtime.changed_rows import ChangedRows  # Numba is slow to import
+    from tff_fedopt.runtime.native.changed_rows import ChangedRows
 
     def add(
         editor: Editor, method: Any, state: list[str], *sources: str, **order: Any
@@ -41,8 +37,7 @@ def keep_changes_apart(
         )
 
     _, *first = outside.add(ChangedRows.of, [original])
-    last = [outside.output(loop, len(body.signature.input_arg) + index) for index in range(2)]
-    carried = [editing.carry_also(loop, condition, body, s, outside.spec(s)) for s in first]
+    carried, last = zip(*map(loop.carry_also, first), strict=True)
     for difference, rows in differences:
         outside.replace(difference, *add(outside, ChangedRows.changes_of, [original, *last], rows))
     state, reads = [matrix, *carried], []
@@ -65,7 +60,7 @@ def keep_changes_apart(
         inside, minus, state, scatter.input[1], values, *picks, *scalings, after=reads
     )
     inside.replace(scatter, same)
-    body.ret.update(zip(carried, changed, strict=True))
+    loop.body.ret.update(zip(carried, changed, strict=True))
     return True
 
 
@@ -84,19 +79,20 @@ def _is_product(node: Node) -> bool:
 
 def _differences(graph: Editor, original: str, final: str) -> list[tuple[Node, str]]:
     """Each `original[rows] - final[rows]`, with its `rows`; or none, if `final` has another use."""
-    found = []
-    for node in graph.readers(final):
-        if node.op == "Identity" and (further := _differences(graph, original, node.name)):
+    found, readers = [], graph.readers(final)
+    for node in readers:
+        made = graph.output(node)
+        if node.op == "Identity" and (further := _differences(graph, original, made)):
             found += further
             continue
-        uses = graph.readers(node.name)
-        if not (_gathers_rows(graph, node) and [use.op for use in uses] == ["Sub"]):
+        uses = [use for use in graph.readers(made) if use.op == "Sub"]
+        if not (_gathers_rows(graph, node) and len(uses) == 1 == graph.uses(made)):
             return []
         before, rows = graph.maker(uses[0].input[0], "GatherV2"), node.input[1]
         if not (before and _gathers_rows(graph, before) and before.input[:2] == [original, rows]):
             return []
         found.append((uses[0], rows))
-    return found
+    return found if graph.uses(final) == len(readers) else []
 
 
 def _unformed(body: Editor, values: str, width: int) -> tuple[str, list[str], list[str]]:

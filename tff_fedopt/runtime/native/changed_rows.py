@@ -10,8 +10,8 @@ import numba
 import numpy as np
 import tensorflow as tf
 
-from tff_fedopt.runtime import native
-from tff_fedopt.runtime.native import array
+from tff_fedopt.graphs.sparse_rows import below
+from tff_fedopt.runtime.native.ops import array, op, own_zeros
 
 
 class ChangedRows(NamedTuple):
@@ -29,7 +29,7 @@ class ChangedRows(NamedTuple):
         height, width = original.shape
         unset = tf.raw_ops.Empty(shape=[height + 1, width], dtype=tf.float32)
         changes = tf.raw_ops.InplaceUpdate(x=unset, i=[0], v=tf.zeros([1, width]))
-        return cls(original, changes, _own_zeros([height + 1], tf.int32))
+        return cls(original, changes, own_zeros([height + 1], tf.int32))
 
     def changes_of(self, rows: tf.Tensor) -> tf.Tensor:
         return tf.gather(self.changes, tf.gather(self.slots, self._checked(rows)))
@@ -40,7 +40,7 @@ class ChangedRows(NamedTuple):
     def product(self, places: tf.Tensor, factors: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
         """The sparse matrix of `factors` at `places`, times this one."""
         height, (targets, rows) = tf.cast(shape[0], tf.int32), tf.unstack(places, 2, axis=1)
-        total = _own_zeros([height, self.original.shape[1]], tf.float32)
+        total = own_zeros([height, self.original.shape[1]], tf.float32)
         return _add_product(total, *self, *self._entries(rows, targets, height, factors))[0]
 
     def minus(self, rows: tf.Tensor, values: tf.Tensor, picks: Any, factors: Any) -> "ChangedRows":
@@ -50,24 +50,14 @@ class ChangedRows(NamedTuple):
         return ChangedRows(self.original, *_add_changes(*self[1:], values, *entries)[:2])
 
     def _entries(self, rows: tf.Tensor, others: Any, limit: tf.Tensor, factors: Any) -> list[Any]:
-        alike = [tf.broadcast_to(t, tf.shape(rows)) for t in (_below(limit, others), factors)]
+        alike = [tf.broadcast_to(t, tf.shape(rows)) for t in (below(limit, others), factors)]
         return [self._checked(rows), *alike]
 
     def _checked(self, rows: tf.Tensor) -> tf.Tensor:
-        return _below(self.original.shape[0], rows)
+        return below(self.original.shape[0], rows)
 
 
-def _below(limit: Any, indices: tf.Tensor) -> tf.Tensor:
-    """As int32. It fails, as TensorFlow's ops do, on an index out of range."""
-    return tf.gather(tf.range(limit), indices)
-
-
-def _own_zeros(shape: list[Any], dtype: tf.DType) -> tf.Tensor:
-    """Unlike `tf.zeros`, never a constant, so it may be written."""
-    return tf.raw_ops.Empty(shape=shape, dtype=dtype, init=True)
-
-
-@native.op
+@op
 def _add_product(_: Any, given: Any) -> None:
     total, original = array(given, 0, np.float32), array(given, 1, np.float32)
     changes, slots = array(given, 2, np.float32), array(given, 3, np.int32)
@@ -80,7 +70,7 @@ def _add_product(_: Any, given: Any) -> None:
             target[column] += factor * (before[column] - change[column])
 
 
-@native.op
+@op
 def _add_changes(_: Any, given: Any) -> None:
     changes, slots = array(given, 0, np.float32), array(given, 1, np.int32)
     values, rows = array(given, 2, np.float32), array(given, 3, np.int32)

@@ -1,0 +1,90 @@
+"""A convolution's gradients, from an upstream gradient that is mostly zero."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tff_fedopt.runtime.native.ops import array, op, own_zeros
+from tff_fedopt.runtime.native.patches import add_patches
+
+
+def gradients(images: tf.Tensor, filters: tf.Tensor, upstream: tf.Tensor) -> list[tf.Tensor]:
+    """Of the images and the filters, for strides of one and TensorFlow's padding, valid or same."""
+    (rows, columns, depth, count), (_, height, width, _) = filters.shape, upstream.shape
+    extra = height + rows - 1 - images.shape[1], width + columns - 1 - images.shape[2]
+    padded = tf.pad(images, [[0, 0], *([n // 2, n - n // 2] for n in extra), [0, 0]])
+    batch = tf.shape(images)[0]
+    by_image, by_filter, *_ = _kernel(rows, columns * depth)(
+        own_zeros([batch, *padded.shape[1:]], tf.float32),
+        own_zeros([count, rows, columns, depth], tf.float32),
+        padded,
+        tf.transpose(filters, [3, 0, 1, 2]),
+        tf.reshape(upstream, [batch, height, width, count]),
+        tf.stack([batch, height, width, count, depth]),
+    )
+    cropped = tf.slice(by_image, [0, extra[0] // 2, extra[1] // 2, 0], [-1, *images.shape[1:]])
+    return [cropped, tf.transpose(by_filter, [1, 2, 3, 0])]
+
+
+@functools.cache
+def _kernel(rows: int, run: int) -> Callable[..., list[tf.Tensor]]:
+    """For patches of so many rows, each a `run` of adjacent numbers."""
+
+    def convolution_gradients(_: Any, given: Any) -> None:
+        by_image, by_filter = array(given, 0, np.float32), array(given, 1, np.float32)
+        images, filters = array(given, 2, np.float32), array(given, 3, np.float32)
+        upstream, sizes = array(given, 4, np.float32), array(given, 5, np.int32)
+        batch, height, width, count, depth = sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]
+        line, size = (width - 1) * depth + run, rows * run
+        # The gradients that are not zero: of one pixel, and of each filter over one image.
+        chosen, starts, factors = (
+            np.empty(count, np.uint32),
+            np.empty(count, np.int64),
+            np.empty(count, np.float32),
+        )
+        places, weights = (
+            np.empty((count, height * width), np.int64),
+            np.empty((count, height * width), np.float32),
+        )
+        lengths = np.empty(count, np.int64)
+        for image in range(batch):
+            lengths[:] = 0
+            for y in range(height):
+                for x in range(width):
+                    pixel = upstream[((image * height + y) * width + x) * count :]
+                    place, found = (
+                        (image * (height + rows - 1) + y) * line + x * depth,
+                        np.uint64(0),
+                    )
+                    for index in range(count):  # without a branch, which could not be predicted
+                        chosen[found] = index
+                        found += np.uint64(pixel[index] != 0)
+                    for entry in range(found):
+                        index = chosen[entry]
+                        starts[entry], factors[entry] = index * size, pixel[index]
+                        places[index, lengths[index]], weights[index, lengths[index]] = (
+                            place,
+                            pixel[index],
+                        )
+                        lengths[index] += 1
+                    add_patches(
+                        by_image[place:], line, filters, run, starts, factors, found, rows, run
+                    )
+            for index in range(count):
+                total = by_filter[index * size :]
+                add_patches(
+                    total,
+                    run,
+                    images,
+                    line,
+                    places[index],
+                    weights[index],
+                    lengths[index],
+                    rows,
+                    run,
+                )
+
+    return op(convolution_gradients, f"{rows}By{run}")
