@@ -94,7 +94,9 @@ def main():
         "--clients", nargs="+", type=int, default=[0, 100, 1000], help="0: as in the paper"
     )
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--rounds", type=int, help="the first two are not timed")
+    parser.add_argument(
+        "--rounds", type=int, help="with the warm-up: two, or one for 100 clients or more"
+    )
     parser.add_argument("--skip", nargs="+", default=[], help="peers to leave out")
     parser.add_argument("--gpu", action="store_true", help="after make bench-gpu-prepare")
     arguments = parser.parse_args()

@@ -16,7 +16,7 @@ import numpy as np
 
 CLIENTS = int(os.environ.get("PEER_CLIENTS", 0))  # a round's cohort, if not the workload's own
 POOL = max(200, CLIENTS)
-WARMUP_ROUNDS = 2
+WARMUP_ROUNDS = 1 if CLIENTS >= 100 else 2
 ADAM_B1, ADAM_B2, ADAM_EPS = 0.9, 0.99, 1e-3
 VOCAB, SEQ_LEN, EMBED, HIDDEN = 10004, 20, 96, 670
 WORDS, TAGS, MAX_WORDS = 10000, 500, 32

@@ -298,3 +298,12 @@ def test_the_reference_trainers_command_line_and_outputs(reference, tmp_path):
 def test_what_the_reference_has_and_we_lack_is_refused_by_name(reference, flag, message):
     with pytest.raises(InputError, match=message):
         reference.main([*REFERENCE_FLAGS, flag])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tie_between_tokens_goes_to_the_first(seed):
+    rng = np.random.default_rng(seed)
+    logits, labels = rng.integers(2, size=(40, 4)).astype("f"), rng.integers(1, 4, size=(1, 40))
+    accuracy = tokens.token_predictor(None, {"accuracy": []}).metrics[0]()
+    accuracy.update_state(labels, tokens.Predictions([40], np.argwhere(labels), logits))
+    assert float(accuracy.result()) == pytest.approx(np.mean(logits.argmax(1) == labels))

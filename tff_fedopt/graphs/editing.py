@@ -25,6 +25,9 @@ class Editor:
         node = self._by_name.get(nodes.producer(source))
         return node if node is not None and node.op in ops else None
 
+    def is_parameter(self, source: str) -> bool:
+        return nodes.producer(source) not in self._by_name
+
     def readers(self, source: str) -> list[Node]:
         return [node for node in self.nodes if source in node.input]
 
@@ -33,10 +36,10 @@ class Editor:
         return [*inputs, *self._results.values()].count(source)
 
     def spec(self, source: str) -> tf.TensorSpec:
-        node = self._by_name.get(nodes.producer(source))
-        if node is None:
+        if self.is_parameter(source):
             names = [parameter.name for parameter in self._function.signature.input_arg]
             return nodes.parameter_specs(self._function)[names.index(source)]
+        node = self._by_name[nodes.producer(source)]
         index, dtypes = nodes.output_index(node, source), nodes.output_dtypes(node)
         shapes = nodes.shapes_attr(node, "_output_shapes") or [None] * len(dtypes)
         return tf.TensorSpec(shapes[index], dtypes[index])

@@ -30,12 +30,13 @@ def run(layer: layers.LSTM, inputs: tf.Tensor, places: tf.Tensor, grid: tf.Tenso
     @tf.custom_gradient
     def recur(driven: tf.Tensor, matrix: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
         def forward(t: tf.Tensor, h: tf.Tensor, c: tf.Tensor, gates: Any, hs: Any, cs: Any) -> Any:
-            now = tf.gather(gates, t) + h @ matrix
+            now = tf.gather(gates, t) + (h * tf.gather(real, t)) @ matrix
             i, f, g, o = cell(now)
             c = f * c + i * g
             h = o * tf.tanh(c)
             return t + 1, h, c, _stored(gates, t, now), _stored(hs, t + 1, h), _stored(cs, t + 1, c)
 
+        real = spread(tf.ones_like(driven[:, :1]))  # a backend can skip a product's zero rows
         rest, history = tf.zeros([rows, units]), tf.zeros([steps + 1, rows, units])
         start = 0, rest, rest, spread(driven), history, history
         *_, gates, hs, cs = tf.while_loop(lambda t, *_: t < steps, forward, start)

@@ -114,10 +114,15 @@ class TokenCount(tf.keras.metrics.Sum):
 def _hits(skipped: Sequence[int], labels: tf.Tensor, predicted: Predictions) -> tuple[Any, Any]:
     labels = tf.gather_nd(labels, predicted.places)
     counted = tf.reduce_all(tf.not_equal(labels[:, None], [PADDING, *skipped]), axis=1)
-    best = tf.gather_nd(predicted.logits, _entries(labels)) >= tf.reduce_max(
-        predicted.logits, axis=1
-    )
-    return best & counted, counted
+    return _is_argmax(predicted.logits, labels) & counted, counted
+
+
+def _is_argmax(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """`tf.argmax` is slow, so it only settles the rows where no logit exceeds the label's."""
+    rows = tf.where(tf.gather_nd(logits, _entries(labels)) >= tf.reduce_max(logits, axis=1))
+    first = tf.argmax(tf.gather_nd(logits, rows), axis=1, output_type=tf.int32)
+    hits = tf.equal(first, tf.cast(tf.gather_nd(labels, rows), tf.int32))
+    return tf.scatter_nd(rows, tf.cast(hits, tf.int32), tf.shape(labels, tf.int64)) > 0
 
 
 def token_predictor(

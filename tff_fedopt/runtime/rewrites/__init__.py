@@ -11,15 +11,20 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
     functions = {function.signature.name: function for function in graph_def.library.function}
     bodies = []
     for owner in (graph_def, *functions.values()):
-        for loop in [node for node in Editor(owner).nodes if node.op.endswith("While")]:
-            condition, body = (functions[loop.attr[part].func.name] for part in ("cond", "body"))
-            bodies.append(body)
-            dropout.draw_faster(body)
-            pools.skip_zero_gradients(body)
-            pools.pair_with_gradients(body)
-            products.scale_before(body)
-            products.speed_up_weight_gradients(body)
-            products.speed_up_input_gradients(body)
-            scatters.spare_copies(Loop(Editor(owner), loop, condition, body))
+        outside = Editor(owner)
+        for node in [node for node in outside.nodes if node.op.endswith("While")]:
+            loop = Loop(
+                outside, node, *(functions[node.attr[f].func.name] for f in ("cond", "body"))
+            )
+            bodies.append(loop.body)
+            dropout.draw_faster(loop.inside)
+            pools.skip_zero_gradients(loop.inside)
+            pools.pair_with_gradients(loop.inside)
+            if owner is not graph_def:
+                products.skip_zero_rows(loop.inside)
+            products.speed_up_input_gradients(loop.inside)
+            products.speed_up_weight_gradients(loop.inside)
+            products.use_onednn(loop.inside)
+            scatters.spare_copies(loop)
     fusion.fuse(graph_def, bodies)
     return graph_def

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import tensorflow as tf
 
@@ -11,9 +10,8 @@ from tff_fedopt.graphs.editing import Editor
 _FEWEST_NUMBERS = 4000  # for one example; fewer do not repay loading Numba
 
 
-def draw_faster(body: Any) -> None:
-    editor = Editor(body)
-    for node in [node for node in body.node_def if node.op == "StatelessRandomUniform"]:
+def draw_faster(editor: Editor) -> None:
+    for node in [node for node in editor.nodes if node.op == "StatelessRandomUniform"]:
         drawn = editor.spec(editor.output(node))
         known_sizes = filter(None, drawn.shape if drawn.shape.rank else ())
         if drawn.dtype == tf.float32 and math.prod(known_sizes) >= _FEWEST_NUMBERS:

@@ -1,12 +1,10 @@
 """The gradients of max-pooling, and of the convolution before it."""
 
 import math
-from typing import Any
 
 import tensorflow as tf
 
 from tff_fedopt import private
-from tff_fedopt.graphs import nodes
 from tff_fedopt.graphs.editing import Editor
 from tff_fedopt.graphs.nodes import Node
 
@@ -16,21 +14,19 @@ _LARGEST_FILTERS = 100_000  # which stay in a core's own cache
 _LARGEST_PATCH, _LANES = 1200, 16  # which is summed in registers
 
 
-def pair_with_gradients(body: Any) -> None:
+def pair_with_gradients(editor: Editor) -> None:
     """In a loop, TensorFlow finds oneDNN's max-pool gradient only by luck; its own is 8x slower."""
-    by_name = {node.name: node for node in body.node_def}
-    for gradient in body.node_def:
-        pool = gradient.op == "MaxPoolGrad" and by_name.get(nodes.producer(gradient.input[1]))
-        if pool and pool.op == "MaxPool" and pool.attr["T"].type == _FLOAT32:
+    for gradient in editor.nodes:
+        pool = gradient.op == "MaxPoolGrad" and editor.maker(gradient.input[1], "MaxPool")
+        if pool and pool.attr["T"].type == _FLOAT32:
             window = pool.attr["ksize"].list.i
             if window[0] == window[3] == 1 and pool.attr["padding"].s != b"EXPLICIT":
                 private.use_onednn_max_pool(pool, gradient)
 
 
-def skip_zero_gradients(body: Any) -> None:
+def skip_zero_gradients(editor: Editor) -> None:
     """Pooling sends a gradient to one place in four at most, so a convolution can skip the rest."""
-    editor = Editor(body)
-    for by_input in [node for node in body.node_def if node.op == "Conv2DBackpropInput"]:
+    for by_input in [node for node in editor.nodes if node.op == "Conv2DBackpropInput"]:
         _, filters, upstream = by_input.input[:3]
         by_filters = [
             node for node in editor.readers(upstream) if node.op == "Conv2DBackpropFilter"

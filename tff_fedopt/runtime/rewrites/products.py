@@ -1,114 +1,102 @@
-"""The matrix products of a dense layer's gradients."""
+"""The matrix products of dense and recurrent layers."""
 
-import collections
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tff_fedopt import private
-from tff_fedopt.graphs import nodes
 from tff_fedopt.graphs.editing import Editor
+from tff_fedopt.graphs.nodes import Node
 from tff_fedopt.runtime import sessions
 
 _TALL = 8
-_Attr = tf.compat.v1.AttrValue
-_INT32, _FLOAT32 = tf.int32.as_datatype_enum, tf.float32.as_datatype_enum
+_WORTH_SKIPPING = 1_000_000  # products a row
 
 
-def scale_before(body: Any) -> None:
-    """`rate * (x' dy)` as `x' (rate * dy)`, which spares a pass over a dense layer's gradient."""
-    by_name = {node.name: node for node in body.node_def}
-    parameters = zip(body.signature.input_arg, nodes.parameter_specs(body), strict=True)
-    scalars = {parameter.name for parameter, spec in parameters if spec.shape.rank == 0}
-    uses, replaced = _uses(body), {}
-    for scaling in list(body.node_def):
-        is_result = f"{scaling.name}:z:0" in body.ret.values()
-        if scaling.op != "Mul" or scaling.input[0] not in scalars or is_result:
-            continue
-        product = by_name.get(nodes.producer(scaling.input[1]))
-        if (
-            product
-            and product.op == "MatMul"
-            and product.attr["transpose_a"].b
-            and uses[scaling.input[1]] == 1
-        ):
-            scaled = body.node_def.add(
-                name=f"{product.name}/scaled", op="Mul", input=[scaling.input[0], product.input[1]]
-            )
-            scaled.attr["T"].type = scaling.attr["T"].type
-            product.input[1] = f"{scaled.name}:z:0"
-            replaced[f"{scaling.name}:z:0"] = scaling.input[1]
-            body.node_def.remove(scaling)
-    for node in body.node_def:
-        node.input[:] = [replaced.get(name, name) for name in node.input]
+def _products(body: Editor, *, transpose_a: bool = False, transpose_b: bool = False) -> list[Node]:
+    return [
+        node
+        for node in body.nodes
+        if node.op == "MatMul"
+        and node.attr["T"].type == tf.float32.as_datatype_enum
+        and (node.attr["transpose_a"].b, node.attr["transpose_b"].b) == (transpose_a, transpose_b)
+    ]
 
 
-def speed_up_weight_gradients(body: Any) -> None:
-    """oneDNN takes `x' dy` without a transposed copy, and a large `w - x' dy` in one pass."""
-    uses = _uses(body)
-    steps = {node.input[1]: node for node in body.node_def if node.op == "Sub"}
-    for product in [node for node in body.node_def if node.op == "MatMul"]:
-        attr, output = product.attr, f"{product.name}:product:0"
-        if attr["T"].type != _FLOAT32 or not attr["transpose_a"].b or attr["transpose_b"].b:
-            continue
-        private.use_onednn_product(product)
-        step = steps.get(output)
-        if step and uses[output] == 1 == uses[f"{step.name}:z:0"] and sessions.is_heavy(product):
+def _sole_reader(body: Editor, node: Node, op: str) -> Node | None:
+    """The op whose second input is the node's output, if that has no other use."""
+    made = body.output(node)
+    readers = [
+        reader for reader in body.readers(made) if reader.op == op and reader.input[1] == made
+    ]
+    return readers[0] if readers and body.uses(made) == 1 else None
+
+
+def _narrower(body: Editor, product: Node) -> int:
+    """Which input of `x' dy` is the cheaper to scale."""
+    rows, columns = body.spec(body.output(product)).shape
+    return 0 if rows and columns and rows < columns else 1
+
+
+def speed_up_weight_gradients(body: Editor) -> None:
+    """`w - rate * (x' dy)` with the rate applied first and, for a large `w`, in one pass."""
+    for product in _products(body, transpose_a=True):
+        scaling = _sole_reader(body, product, "Mul")
+        if scaling and body.spec(scaling.input[0]).shape.rank == 0:
+            side = _narrower(body, product)
+            (product.input[side],) = body.add(tf.multiply, [scaling.input[0], product.input[side]])
+            body.replace(scaling, body.output(product))
+        step = _sole_reader(body, product, "Sub")
+        if step and sessions.is_heavy(product) and _is_loop_variable(body, step, product):
             _subtract_in_place(body, step, product)
 
 
-def _subtract_in_place(body: Any, step: nodes.Node, product: nodes.Node) -> None:
-    results = [name for name, source in body.ret.items() if source == f"{step.name}:z:0"]
-    weights, (shape,) = step.input[0], nodes.shapes_attr(product, "_output_shapes")
-    names = [parameter.name for parameter in body.signature.input_arg]
-    specs = dict(zip(names, nodes.parameter_specs(body), strict=True))
-    if not (results and specs.get(weights) == tf.TensorSpec(shape)):
-        return
-
-    def added(op: str, output: str, *inputs: str, **attrs: Any) -> str:
-        name = f"{step.name}/{op}{len(body.node_def)}"
-        return f"{body.node_def.add(name=name, op=op, input=inputs, attr=attrs).name}:{output}:0"
-
-    def constant(value: np.ndarray) -> str:
-        tensor = tf.make_tensor_proto(value)
-        return added("Const", "output", value=_Attr(tensor=tensor), dtype=_Attr(type=tensor.dtype))
-
-    floats, (x, dy) = _Attr(type=_FLOAT32), product.input[:2]
-    readers = [f"^{n.name}" for n in body.node_def if weights in n.input and n is not step]
-    step.input[:] = [
-        added(
-            "Transpose",
-            "y",
-            x,
-            constant(np.array([1, 0], np.int32)),
-            T=floats,
-            Tperm=_Attr(type=_INT32),
-        ),
-        added("Neg", "y", dy, T=floats),
-        constant(np.zeros(shape[1], np.float32)),
-        weights,
-        *readers,
-    ]
-    private.use_onednn_multiply_add(step)
-    body.ret[results[0]] = f"{step.name}:product:0"
-    body.node_def.remove(product)
+def _is_loop_variable(body: Editor, step: Node, product: Node) -> bool:
+    weights, result = step.input[0], body.output(step)
+    is_carried = body.is_parameter(weights) and body.uses(result) == 1 and not body.readers(result)
+    return is_carried and body.spec(weights) == body.spec(body.output(product))
 
 
-def _uses(body: Any) -> collections.Counter[str]:
-    return collections.Counter(
-        [*body.ret.values(), *(name for node in body.node_def for name in node.input)]
-    )
+def _subtract_in_place(body: Editor, step: Node, product: Node) -> None:
+    weights, side = step.input[0], _narrower(body, product)
+
+    def operands(*factors: tf.Tensor) -> Any:
+        x, dy = (-factor if index == side else factor for index, factor in enumerate(factors))
+        return tf.transpose(x), dy, tf.zeros(body.spec(weights).shape[1])
+
+    readers = [f"^{node.name}" for node in body.readers(weights) if node is not step]
+    product.input[:] = [*body.add(operands, product.input[:2]), weights, *readers]
+    product.attr["transpose_a"].b = False
+    made = body.output(product)
+    body.replace(step, made)
+    private.use_onednn_multiply_add(product)
 
 
-def speed_up_input_gradients(body: Any) -> None:
+def speed_up_input_gradients(body: Editor) -> None:
     """With a tall `w`, as after a `Flatten`, oneDNN's batched kernel halves the time of `dy w'`."""
-    editor = Editor(body)
-    for product in [node for node in body.node_def if node.op == "MatMul"]:
-        attr, shape = product.attr, editor.spec(product.input[1]).shape
-        is_gradient = attr["transpose_b"].b and not attr["transpose_a"].b
-        if is_gradient and sessions.is_heavy_matrix(shape) and shape[0] >= _TALL * shape[1]:
-            made = editor.add(
+    for product in _products(body, transpose_b=True):
+        shape = body.spec(product.input[1]).shape
+        if sessions.is_heavy_matrix(shape) and shape[0] >= _TALL * shape[1]:
+            made = body.add(
                 lambda x, y: tf.raw_ops.BatchMatMulV2(x=x, y=y, adj_y=True), product.input[:2]
             )
-            editor.replace(product, *made)
+            body.replace(product, *made)
+
+
+def skip_zero_rows(body: Editor) -> None:
+    """For a recurrent layer's loop, in which the rows of sequences that have ended are zero."""
+
+    def product_of_others(x: tf.Tensor, w: tf.Tensor) -> tf.Tensor:
+        places = tf.where(tf.not_equal(tf.reduce_sum(tf.abs(x), 1), 0))
+        shape = tf.stack([tf.shape(x, tf.int64)[0], w.shape[1]])
+        return tf.scatter_nd(places, tf.gather_nd(x, places) @ w, shape)
+
+    for product in _products(body):
+        if (body.spec(product.input[1]).shape.num_elements() or 0) >= _WORTH_SKIPPING:
+            body.replace(product, *body.add(product_of_others, product.input[:2]))
+
+
+def use_onednn(body: Editor) -> None:
+    """oneDNN takes `x' dy` without a transposed copy."""
+    for product in _products(body, transpose_a=True):
+        private.use_onednn_product(product)

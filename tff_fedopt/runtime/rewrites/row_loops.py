@@ -109,8 +109,7 @@ def _unformed(body: Editor, values: str, width: int) -> tuple[str, list[str], li
         else:
             break
     gather = body.maker(values, "GatherV2")
-    if gather and _gathers_rows(body, gather) and body.spec(gather.input[1]).shape.rank == 1:
-        is_parameter = ":" not in gather.input[0]  # which might be written in place meanwhile
-        if not is_parameter:
-            return gather.input[0], gather.input[1:2], scalings
-    return values, [], scalings
+    if gather is None or body.is_parameter(gather.input[0]):  # which may be written in place
+        return values, [], scalings
+    picks_rows = _gathers_rows(body, gather) and body.spec(gather.input[1]).shape.rank == 1
+    return (gather.input[0], gather.input[1:2], scalings) if picks_rows else (values, [], scalings)
