@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tff_fedopt.graphs.sparse_rows import below
-from tff_fedopt.runtime.native.ops import array, op, own_zeros
+from tff_fedopt.runtime.native.ops import CACHE, array, op, own_zeros
 
 
 class ChangedRows(NamedTuple):
@@ -89,7 +89,7 @@ def _add_changes(_: Any, given: Any) -> None:
                 change[column] = factor * value[column]
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=CACHE, nogil=True)
 def add_rows(total: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
     """`total[places] += rows`, for which NumPy copies the rows out and back."""
     for index, place in enumerate(places):

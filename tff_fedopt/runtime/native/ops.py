@@ -33,7 +33,19 @@ _delete_tensor = _external("TF_DeleteTensor", void(uintp))
 _KERNELS: list[Any] = []  # TensorFlow holds only their addresses
 
 
-@numba.njit(cache=True)
+def _can_cache() -> bool:
+    """Numba refuses to compile for its cache if it has nowhere to write, as in some containers."""
+    try:
+        numba.njit(cache=True)(_can_cache)
+    except RuntimeError:
+        return False
+    return True
+
+
+CACHE = _can_cache()
+
+
+@numba.njit(cache=CACHE)
 def array(context: Any, index: int, dtype: Any) -> np.ndarray:
     """In an op, an input as a flat array. It is also that output, so writing it gives a result."""
     tensor, status = np.empty(1, np.uintp), _new_status()
@@ -48,7 +60,7 @@ def array(context: Any, index: int, dtype: Any) -> np.ndarray:
 def op(function: Callable[[Any, Any], None], variant: str = "") -> Callable[..., list[tf.Tensor]]:
     """`function(_, context)` must take each input with `array`. Nothing checks its indices."""
     kernel = numba.cfunc(
-        void(voidptr, voidptr), cache=True, error_model="numpy", fastmath={"contract"}
+        void(voidptr, voidptr), cache=CACHE, error_model="numpy", fastmath={"contract"}
     )(function)
     _KERNELS.append(kernel)
     name = "TffFedopt" + function.__name__.title().replace("_", "") + variant
