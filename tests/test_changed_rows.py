@@ -180,3 +180,22 @@ def test_training_is_the_same_on_any_threads_and_leaves_out_a_client_that_diverg
     assert_identical(one, three)
     assert_close(one, trained(2))
     assert one[1]["client_work"]["clients"]["non_finite"] == len(clients) - 3
+
+
+def test_an_embedding_of_a_quarter_gigabyte_trains_in_its_clients_rows_alone():
+    words = np.array([[3, 999_999], [500_000, 3]])
+    client = tff_fedopt.Batches.of((words, np.array([0, 1])), 1)
+
+    def model_fn():
+        front = [layers.Input((2,), dtype=tf.int64), layers.Embedding(10**6, 64), layers.Flatten()]
+        loss = tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        return tff.learning.models.from_keras_model(
+            tf.keras.Sequential([*front, layers.Dense(2)]), loss, client.element_spec
+        )
+
+    process = tff_fedopt.build_fed_avg(model_fn, client_learning_rate=0.1)
+    state = process.initialize()
+    before, after = (
+        s.global_model_weights.trainable[0] for s in (state, process.next(state, [client]).state)
+    )
+    assert np.flatnonzero((before != after).any(1)).tolist() == [3, 500_000, 999_999]

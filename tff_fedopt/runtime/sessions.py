@@ -27,6 +27,7 @@ def config_for(graph_def: tf.compat.v1.GraphDef, alone: bool) -> tf.compat.v1.Co
     if not any(is_heavy(node) for function in functions for node in function.node_def):
         config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
         rewrites = config.graph_options.rewrite_options
+        rewrites.memory_optimization = rewrites.NO_MEM_OPT  # it makes reference variables
         rewrites.remapping = rewrites.OFF  # it makes fused ops that only oneDNN implements
     return config
 
