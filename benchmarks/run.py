@@ -1,8 +1,8 @@
 """Times tff_fedopt beside its peers, taking turns, and prints a Markdown table.
 
-Each peer runs at each of its settings, and is shown at its best; one far behind the fastest peer is
-not repeated. The final loss shows that all did the same work: the CNN's differs by dropout, and
-stock TFF's by where its Adam puts epsilon.
+Each peer runs at each of its settings, and is shown at its best; one far behind the fastest other
+simulator is not repeated. The final loss shows that all did the same work: the CNN's differs by
+dropout, and stock TFF's by where its Adam puts epsilon.
 """
 
 import argparse
@@ -69,7 +69,8 @@ def median(runs, key="steady_s_per_round"):
 
 
 def is_far_behind(own, runs):
-    peers = [results for name in runs if name != OURS for results in runs[name].values()]
+    simulators = [name for name in runs if name not in (OURS, "torch_loop")]
+    peers = [results for name in simulators for results in runs[name].values()] or [own]
     return median(own) > 1.8 * min(map(median, peers))
 
 
