@@ -135,6 +135,23 @@ def test_steps_without_rows_change_nothing_and_a_row_out_of_range_fails(finish, 
             computation(a, b, np.full_like(rows, row))
 
 
+def test_a_sum_of_scattered_rows_refuses_one_out_of_range():
+    @tff.tensorflow.computation(tff.TensorType(np.bool_, [HEIGHT + 1]))
+    def ones_at(marks):
+        places = tf.where(marks)
+        return tf.scatter_nd(places, tf.ones([tf.shape(places)[0], WIDTH]), [HEIGHT, WIDTH])
+
+    marks_type = tff.FederatedType(ones_at.type_signature.parameter, tff.CLIENTS)
+    total = tff.federated_computation(
+        lambda marks: tff.federated_sum(tff.federated_map(ones_at, marks)), marks_type
+    )
+    rows = np.arange(HEIGHT + 1)
+    with EVERY_MATRIX_IS_LARGE:
+        assert total([rows < 2, rows == 1, rows < 0])[:3, -1].tolist() == [1, 2, 0]
+        with pytest.raises(IndexError, match="do not fit"):
+            total([rows > 5])
+
+
 def embedding_task(rng):
     """Its dense layer is large enough for TensorFlow's other executor."""
 

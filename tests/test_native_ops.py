@@ -84,6 +84,19 @@ def test_other_convolutions_are_left_to_tensorflow(options, depth):
     assert not check_gradients(pooled_gradients(**options), [8, 7, depth], [3, 3, depth, 5], [2])
 
 
+def test_the_gradients_of_two_convolutions_under_one_pool_are_not_mixed_up():
+    def gradients(images, filters):
+        fixed_images, fixed_filters = images[:, 1:-1, 1:-1] * 2, filters[:1, :1] * 2
+        with tf.GradientTape() as tape:
+            tape.watch([images, filters])
+            value = tf.nn.conv2d(fixed_images, filters, 1, "SAME")
+            value += tf.nn.conv2d(images[:, 2:, 2:], fixed_filters, 1, "SAME")
+            loss = tf.reduce_sum(tf.sin(tf.nn.max_pool2d(value, 2, 2, "SAME")))
+        return tape.gradient(loss, [images, filters])
+
+    assert not check_gradients(gradients, [8, 8, 16], [3, 3, 16, 5], [2])
+
+
 def test_uniform_numbers_are_tensorflows_bit_for_bit():
     def draw(like, seed):
         return [

@@ -31,8 +31,11 @@ def test_a_combination_takes_the_rates_and_form_of_its_server_optimizer():
 
 
 @pytest.mark.parametrize("algorithm", SERVER_PARTS)
-def test_tuned_rates_replace_the_papers_and_nothing_else(algorithm):
+def test_tuned_rates_replace_the_papers_in_short_runs_and_nothing_else(algorithm):
     given = {"task": "emnist_character", "algorithm": algorithm}
+    papers = identity(resolve(given | {"paper_rates": True}))
+    assert identity(resolve(given)) == identity(resolve(given | {"total_rounds": 101})) == papers
+    given["total_rounds"] = 100
     tuned = TASKS["emnist_character"].tuned[algorithm]
     assert identity(resolve(given)) == identity(resolve(given | tuned | {"paper_rates": True}))
 

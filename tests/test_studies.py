@@ -70,6 +70,16 @@ def test_halving_keeps_the_best_third_and_a_diverged_point_never_wins(tmp_path):
     assert [s.status for s in standings] == ["finished", *["stopped"] * 7, "diverged"]
 
 
+def test_a_shortened_trial_has_the_rates_of_the_whole_run(tmp_path):
+    def perform(trials):
+        asked.update((t.settings.total_rounds, t.settings.client_learning_rate) for t in trials)
+        return [{"status": "finished", "train_loss": 1.0}] * len(trials)
+
+    asked, given = {}, {"task": "emnist_character", "algorithm": "fedadam", "total_rounds": 270}
+    sweeping.sweep(given, [{"client_batch_size": 10}], [0], tmp_path, perform, halvings=1)
+    assert asked == {90: 10**-1.5, 270: 10**-1.5}
+
+
 def test_a_trial_equals_a_plain_run_and_is_never_judged_on_test_data(tmp_path, sample_data):
     given = {
         "task": "digits",

@@ -9,8 +9,6 @@ import tensorflow as tf
 from tff_fedopt.graphs import nodes
 from tff_fedopt.graphs.nodes import Node
 
-_NUMBERS = itertools.count()
-
 
 class Editor:
     """Tensors are named as nodes' inputs name them. The graph must have its shapes."""
@@ -50,7 +48,7 @@ class Editor:
         """The results of `build(*sources)`, whose ops are added, to run `after` those others."""
         traced = tf.function(lambda *tensors: build(*tensors), autograph=False)
         concrete = traced.get_concrete_function(*map(self.spec, sources))
-        prefix, made = f"added_{next(_NUMBERS)}/", concrete.graph.as_graph_def(add_shapes=True)
+        prefix, made = self._prefix(sources[0]), concrete.graph.as_graph_def(add_shapes=True)
         given = dict(zip([tensor.op.name for tensor in concrete.inputs], sources, strict=True))
         by_name = {node.name: node for node in made.node}
 
@@ -68,6 +66,11 @@ class Editor:
                     name=name, op=node.op, input=inputs, attr=node.attr
                 )
         return [renamed(tensor.op.inputs[0].name) for tensor in concrete.outputs]
+
+    def _prefix(self, source: str) -> str:
+        """It depends on this graph alone, since TensorFlow orders the terms of a sum by name."""
+        prefixes = (f"{nodes.producer(source)}/added_{number}/" for number in itertools.count())
+        return next(p for p in prefixes if not any(name.startswith(p) for name in self._by_name))
 
     def output(self, node: Node, index: int = 0) -> str:
         if self._function:
@@ -93,11 +96,8 @@ class Loop:
     def carry_also(self, first: str) -> tuple[str, str]:
         """Adds a variable. Gives its name inside, as parameter and result, and its last value."""
         position, spec = len(self.body.signature.input_arg), self.outside.spec(first)
-        name, dtype, shape = (
-            f"carried_{position}",
-            spec.dtype.as_datatype_enum,
-            spec.shape.as_proto(),
-        )
+        name, dtype = f"carried_{position}", spec.dtype.as_datatype_enum
+        shape = spec.shape.as_proto()
         self.node.input.insert(position, first)
         self.node.attr["T"].list.type.append(dtype)
         for shapes in ("output_shapes", "_output_shapes"):

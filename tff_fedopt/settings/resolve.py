@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -99,7 +100,8 @@ def _select(chosen: Mapping[str, Any]) -> dict[str, Any]:
 def _layer(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     sources: list[Presets] = [_UNTUNED]
     if task := TASKS.get(given.get("task", "")):
-        sources += [task.presets, {} if given.get("paper_rates") else task.tuned]
+        is_short = given.get("total_rounds", math.inf) <= task.tuned_rounds
+        sources += [task.presets, task.tuned if is_short and not given.get("paper_rates") else {}]
     return {key: value for source in sources for key, value in source.get(name, {}).items()}
 
 

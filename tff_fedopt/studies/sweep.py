@@ -12,6 +12,7 @@ from tff_fedopt.settings import resolve
 from tff_fedopt.studies.cluster import Perform
 from tff_fedopt.studies.search import Point
 from tff_fedopt.studies.trial import Trial
+from tff_fedopt.training.rates import RATES
 
 _KEEP_ONE_IN = 3
 
@@ -46,7 +47,7 @@ def sweep(
         rounds = math.ceil(total_rounds / _KEEP_ONE_IN**level)
         # Seed by seed, so that a worker's next trial can reuse what it has traced.
         trials = [
-            Trial({**given, **p, "seed": s, "total_rounds": rounds}, folder)
+            Trial({**_with_rates({**given, **p}), "seed": s, "total_rounds": rounds}, folder)
             for s in seeds
             for p in alive
         ]
@@ -70,6 +71,12 @@ def sweep(
         ]
         alive, stopped = [standing.point for standing in kept], halted + stopped
     return standings + stopped
+
+
+def _with_rates(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A preset's rates can depend on the run's length, and a shortened trial must keep them."""
+    settings = resolve.resolve(given)
+    return {name: settings[name] for name in RATES if name in settings} | dict(given)
 
 
 def _criterion(chosen: str, results: Sequence[Mapping[str, Any]]) -> str:

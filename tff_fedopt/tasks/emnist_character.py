@@ -9,13 +9,20 @@ from tff_fedopt.tasks.task import Presets, Task, TaskKind, rates
 _MODELS = ("cnn_dropout", "cnn", "2nn", "logistic")
 
 
-_PRESETS = paper.presets(
+_PAPERS = paper.presets(
     {"total_rounds": 1500},
     adagrad=(-1.5, -1, -2),
     adam_and_yogi=(-1.5, -2.5, -4),
     avgm=(-1.5, -0.5),
     avg=(-1, 0),
 )
+_PRESETS: Presets = {
+    **_PAPERS,
+    "mime": rates(0.001),
+    "mimelite": rates(0.001),
+    "local_correction": rates(0.01, 100.0),
+    "joint_correction": rates(0.00316),
+}
 _TUNED: Presets = {
     "fedavg": rates(0.1),
     "fedavgm": rates(0.1),
@@ -25,10 +32,6 @@ _TUNED: Presets = {
     "fedprox": rates(0.316),
     "scaffold": rates(0.1),
     "fednova": rates(0.316),
-    "mime": rates(0.001),
-    "mimelite": rates(0.001),
-    "local_correction": rates(0.01, 100.0),
-    "joint_correction": rates(0.00316),
 }
 
 
@@ -52,9 +55,10 @@ KIND = TaskKind(
         *paper.FILE_OPTIONS,
         Option("emnist_character_model_id", _MODELS, "cnn_dropout", "The paper's is cnn_dropout."),
         Option("emnist_character_only_digits", bool, False, "10 classes in place of 62."),
-        Option("paper_rates", bool, False, "In place of the tuned ones.", decides_result=False),
+        Option("paper_rates", bool, False, "Even for a short run.", decides_result=False),
     ],
     _PRESETS,
     _load,
     _TUNED,
+    tuned_rounds=100,
 )

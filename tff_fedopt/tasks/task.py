@@ -36,12 +36,16 @@ class Task:
 
 @dataclasses.dataclass(frozen=True)
 class TaskKind:
-    """`tuned` has rates from this project's sweeps, which replace those in `presets`."""
+    """`tuned` has rates that replace those in `presets` for a run of up to `tuned_rounds`.
+
+    They won sweeps of that length, and may be too high for a longer run.
+    """
 
     options: Sequence[Option]
     presets: Presets
     load: Callable[[Settings], Task]
     tuned: Presets = dataclasses.field(default_factory=dict)
+    tuned_rounds: int = 0
 
 
 def rates(client: float, server: float = 1.0, **settings: Any) -> dict[str, Any]:

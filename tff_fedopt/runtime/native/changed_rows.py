@@ -92,6 +92,8 @@ def _add_changes(_: Any, given: Any) -> None:
 @numba.njit(cache=CACHE, nogil=True)
 def add_rows(total: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
     """`total[places] += rows`, for which NumPy copies the rows out and back."""
+    if rows.shape != (len(places), total.shape[1]) or (places >= len(total)).any():
+        raise IndexError("A scatter's rows do not fit the tensor that it makes.")
     for index, place in enumerate(places):
         target, row = total[place], rows[index]
         for column in range(len(row)):

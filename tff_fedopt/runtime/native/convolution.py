@@ -37,54 +37,28 @@ def _kernel(rows: int, run: int) -> Callable[..., list[tf.Tensor]]:
         by_image, by_filter = array(given, 0, np.float32), array(given, 1, np.float32)
         images, filters = array(given, 2, np.float32), array(given, 3, np.float32)
         upstream, sizes = array(given, 4, np.float32), array(given, 5, np.int32)
-        batch, height, width, count, depth = sizes[0], sizes[1], sizes[2], sizes[3], sizes[4]
-        line, size = (width - 1) * depth + run, rows * run
+        batch, height, width, count, depth = sizes
+        line, size, area = (width - 1) * depth + run, rows * run, height * width
         # The gradients that are not zero: of one pixel, and of each filter over one image.
-        chosen, starts, factors = (
-            np.empty(count, np.uint32),
-            np.empty(count, np.int64),
-            np.empty(count, np.float32),
-        )
-        places, weights = (
-            np.empty((count, height * width), np.int64),
-            np.empty((count, height * width), np.float32),
-        )
-        lengths = np.empty(count, np.int64)
+        chosen, starts = np.empty(count, np.uint32), np.empty(count, np.int64)
+        factors, lengths = np.empty(count, np.float32), np.empty(count, np.int64)
+        places, weights = np.empty((count, area), np.int64), np.empty((count, area), np.float32)
         for image in range(batch):
             lengths[:] = 0
-            for y in range(height):
-                for x in range(width):
-                    pixel = upstream[((image * height + y) * width + x) * count :]
-                    place, found = (
-                        (image * (height + rows - 1) + y) * line + x * depth,
-                        np.uint64(0),
-                    )
-                    for index in range(count):  # without a branch, which could not be predicted
-                        chosen[found] = index
-                        found += np.uint64(pixel[index] != 0)
-                    for entry in range(found):
-                        index = chosen[entry]
-                        starts[entry], factors[entry] = index * size, pixel[index]
-                        places[index, lengths[index]], weights[index, lengths[index]] = (
-                            place,
-                            pixel[index],
-                        )
-                        lengths[index] += 1
-                    add_patches(
-                        by_image[place:], line, filters, run, starts, factors, found, rows, run
-                    )
-            for index in range(count):
-                total = by_filter[index * size :]
-                add_patches(
-                    total,
-                    run,
-                    images,
-                    line,
-                    places[index],
-                    weights[index],
-                    lengths[index],
-                    rows,
-                    run,
-                )
+            for y, x in np.ndindex(height, width):
+                pixel = upstream[(image * area + y * width + x) * count :]
+                place, found = (image * (height + rows - 1) + y) * line + x * depth, np.uint64(0)
+                for index in range(count):  # without a branch, which could not be predicted
+                    chosen[found] = index
+                    found += np.uint64(pixel[index] != 0)
+                for entry in range(found):
+                    index = chosen[entry]
+                    starts[entry], places[index, lengths[index]] = index * size, place
+                    factors[entry] = weights[index, lengths[index]] = pixel[index]
+                    lengths[index] += 1
+                add_patches(by_image[place:], line, filters, run, starts, factors, found, rows, run)
+            for index, length in enumerate(lengths):
+                total, at, by = by_filter[index * size :], places[index], weights[index]
+                add_patches(total, run, images, line, at, by, length, rows, run)
 
     return op(convolution_gradients, f"{rows}By{run}")

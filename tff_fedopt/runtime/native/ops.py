@@ -30,7 +30,7 @@ _data = _external("TF_TensorData", voidptr(uintp))
 _size = _external("TF_TensorElementCount", int64(uintp))
 _delete_tensor = _external("TF_DeleteTensor", void(uintp))
 
-_KERNELS: list[Any] = []  # TensorFlow holds only their addresses
+_KERNELS: dict[str, Any] = {}  # TensorFlow holds only their addresses
 
 
 def _can_cache() -> bool:
@@ -58,22 +58,13 @@ def array(context: Any, index: int, dtype: Any) -> np.ndarray:
 
 
 def op(function: Callable[[Any, Any], None], variant: str = "") -> Callable[..., list[tf.Tensor]]:
-    """`function(_, context)` must take each input with `array`. Nothing checks its indices."""
+    """`function(_, context)` takes every input with `array`. It can report no error."""
     kernel = numba.cfunc(
         void(voidptr, voidptr), cache=CACHE, error_model="numpy", fastmath={"contract"}
     )(function)
-    _KERNELS.append(kernel)
     name = "TffFedopt" + function.__name__.title().replace("_", "") + variant
-    status, definition = _call("NewStatus"), _call("NewOpDefinitionBuilder", name.encode())
-    _call("OpDefinitionBuilderAddAttr", definition, b"T: list(type)")
-    _call("OpDefinitionBuilderAddInput", definition, b"before: T")
-    _call("OpDefinitionBuilderAddOutput", definition, b"after: T")
-    any_shapes = _API.TF_ShapeInferenceContextSetUnknownShape
-    _call("OpDefinitionBuilderSetShapeInferenceFunction", definition, any_shapes)
-    _call("RegisterOpDefinition", definition, status)
-    builder = _call("NewKernelBuilder", name.encode(), b"CPU", None, kernel.ctypes, None)
-    _call("RegisterKernelBuilder", name.encode(), builder, status)
-    _call("DeleteStatus", status)
+    if _KERNELS.setdefault(name, kernel) is kernel:  # TensorFlow aborts on a second of that name
+        _register(name, kernel)
 
     def apply(*inputs: tf.Tensor) -> list[tf.Tensor]:
         dtypes = tf.compat.v1.AttrValue(list={"type": [t.dtype.as_datatype_enum for t in inputs]})
@@ -86,6 +77,19 @@ def op(function: Callable[[Any, Any], None], variant: str = "") -> Callable[...,
 def own_zeros(shape: list[Any], dtype: tf.DType) -> tf.Tensor:
     """Unlike `tf.zeros`, never a constant, so an op may write it."""
     return tf.raw_ops.Empty(shape=shape, dtype=dtype, init=True)
+
+
+def _register(name: str, kernel: Any) -> None:
+    status, definition = _call("NewStatus"), _call("NewOpDefinitionBuilder", name.encode())
+    _call("OpDefinitionBuilderAddAttr", definition, b"T: list(type)")
+    _call("OpDefinitionBuilderAddInput", definition, b"before: T")
+    _call("OpDefinitionBuilderAddOutput", definition, b"after: T")
+    any_shapes = _API.TF_ShapeInferenceContextSetUnknownShape
+    _call("OpDefinitionBuilderSetShapeInferenceFunction", definition, any_shapes)
+    _call("RegisterOpDefinition", definition, status)
+    builder = _call("NewKernelBuilder", name.encode(), b"CPU", None, kernel.ctypes, None)
+    _call("RegisterKernelBuilder", name.encode(), builder, status)
+    _call("DeleteStatus", status)
 
 
 def _call(name: str, *arguments: Any) -> ctypes.c_void_p:

@@ -21,20 +21,11 @@ def draw(known_shape: tf.TensorShape, shape: tf.Tensor, seed: tf.Tensor) -> tf.T
 
 @op
 def _uniform(_: Any, given: Any) -> None:
-    numbers, key, counter = (
-        array(given, 0, np.float32),
-        array(given, 1, np.uint32),
-        array(given, 2, np.uint32),
-    )
-    keys, high = (
-        (np.uint64(key[0]), np.uint64(key[1])),
-        (np.uint64(counter[2]), np.uint64(counter[3])),
-    )
-    for block in range(len(numbers) // 4):  # the counter's low half starts at zero
-        words = _mixed(
-            np.uint64(np.uint32(block)), np.uint64(0), high[0], high[1], keys[0], keys[1]
-        )
+    numbers = array(given, 0, np.float32)
+    key_0, key_1 = array(given, 1, np.uint64).view(np.uint32).astype(np.uint64)
+    b, c, d = array(given, 2, np.uint64).view(np.uint32)[1:].astype(np.uint64)
+    for block in range(len(numbers) // 4):  # the counter's first word starts at zero
+        words = _mixed(np.uint64(np.uint32(block)), b, c, d, key_0, key_1)
         for lane in range(4):
-            numbers[4 * block + lane] = np.float32(
-                np.int32(words[lane] & np.uint64(0x7FFFFF))
-            ) * np.float32(2.0**-23)
+            mantissa = np.int32(words[lane] & np.uint64(0x7FFFFF))
+            numbers[4 * block + lane] = np.float32(mantissa) * np.float32(2.0**-23)

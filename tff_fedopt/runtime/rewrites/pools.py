@@ -11,7 +11,7 @@ from tff_fedopt.graphs.nodes import Node
 _FLOAT32 = tf.float32.as_datatype_enum
 _FEWEST_PRODUCTS = 1_000_000  # for one example; fewer do not repay loading Numba
 _LARGEST_FILTERS = 100_000  # which stay in a core's own cache
-_LARGEST_PATCH, _LANES = 1200, 16  # which is summed in registers
+_LARGEST_PATCH, _LANES = 1200, 16  # a patch is summed in whole vector registers
 
 
 def pair_with_gradients(editor: Editor) -> None:
@@ -35,12 +35,13 @@ def skip_zero_gradients(editor: Editor) -> None:
             continue
         sources = [by_filters[0].input[0], filters, upstream]
         shapes = [editor.spec(source).shape for source in sources]
-        if all(map(_is_plain, (by_input, *by_filters))) and _repays(*shapes):
+        pair = by_input, by_filters[0]
+        of_one_convolution = shapes[:2] == [editor.spec(editor.output(n)).shape for n in pair]
+        if of_one_convolution and all(map(_is_plain, pair)) and _repays(*shapes):
             from tff_fedopt.runtime.native import convolution
 
-            made = editor.add(convolution.gradients, sources)
-            editor.replace(by_input, made[0])
-            editor.replace(by_filters[0], made[1])
+            for node, made in zip(pair, editor.add(convolution.gradients, sources), strict=True):
+                editor.replace(node, made)
 
 
 def _is_pooled(editor: Editor, gradient: str) -> bool:

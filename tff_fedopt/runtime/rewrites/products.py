@@ -34,7 +34,7 @@ def _sole_reader(body: Editor, node: Node, op: str) -> Node | None:
 
 def _narrower(body: Editor, product: Node) -> int:
     """Which input of `x' dy` is the cheaper to scale."""
-    rows, columns = body.spec(body.output(product)).shape
+    rows, columns = body.spec(body.output(product)).shape.with_rank(2)
     return 0 if rows and columns and rows < columns else 1
 
 
