@@ -49,14 +49,7 @@ def output_index(node: Node, reference: str) -> int:
 
 def output_names(node: Node) -> list[str]:
     """As a function refers to them, after the node's name: such as `z:0`."""
-    names = []
-    for output in tf.compat.v1.get_default_graph().op_def_for_type(node.op).output_arg:
-        if output.number_attr:
-            count = node.attr[output.number_attr].i
-        else:
-            count = len(node.attr[output.type_list_attr].list.type) if output.type_list_attr else 1
-        names += [f"{output.name}:{index}" for index in range(count)]
-    return names
+    return [f"{name}:{index}" for name, types in _outputs(node) for index in range(len(types))]
 
 
 def public_attrs(node: Node) -> dict[str, Any]:
@@ -98,11 +91,14 @@ def branches(node: Node) -> list[str]:
 
 
 def output_dtypes(node: Node) -> list[tf.DType]:
-    types = []
+    return [tf.as_dtype(number) for _, types in _outputs(node) for number in types]
+
+
+def _outputs(node: Node) -> Iterator[tuple[str, Sequence[int]]]:
+    """Each named output of the op, with the type of each tensor in it."""
     for output in tf.compat.v1.get_default_graph().op_def_for_type(node.op).output_arg:
         if output.type_list_attr:
-            types += node.attr[output.type_list_attr].list.type
+            yield output.name, node.attr[output.type_list_attr].list.type
         else:
             count = node.attr[output.number_attr].i if output.number_attr else 1
-            types += [output.type or node.attr[output.type_attr].type] * count
-    return [tf.as_dtype(number) for number in types]
+            yield output.name, [output.type or node.attr[output.type_attr].type] * count

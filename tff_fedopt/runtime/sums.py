@@ -7,7 +7,7 @@ import numpy as np
 
 from tff_fedopt.graphs import sparse_rows
 
-_CACHED_BYTES = 1 << 17
+_FEWEST_BYTES_TO_ALIGN = 1 << 17
 _ALIGNMENT = 64
 
 
@@ -29,7 +29,7 @@ class Sums:
 
 def _aligned_copy(array: np.ndarray) -> np.ndarray:
     """TensorFlow copies whatever it is fed that does not start on a cache line."""
-    if array.nbytes < _CACHED_BYTES:
+    if array.nbytes < _FEWEST_BYTES_TO_ALIGN:
         return array.copy()
     memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
     copy: np.ndarray = np.ndarray(

@@ -45,11 +45,12 @@ def sweep(
     stopped: list[Standing] = []
     for level in range(halvings, -1, -1):
         rounds = math.ceil(total_rounds / _KEEP_ONE_IN**level)
+        pinned = [_with_rates({**given, **point}) for point in alive]
         # Seed by seed, so that a worker's next trial can reuse what it has traced.
         trials = [
-            Trial({**_with_rates({**given, **p}), "seed": s, "total_rounds": rounds}, folder)
-            for s in seeds
-            for p in alive
+            Trial({**settings, "seed": seed, "total_rounds": rounds}, folder)
+            for seed in seeds
+            for settings in pinned
         ]
         results = perform(trials)
         judged_by = _criterion(criterion, results)
