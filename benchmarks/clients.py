@@ -13,5 +13,6 @@ def clients_of(w):
         np.concatenate(c, dtype=np.int32 if c[0].dtype == np.int64 else None) for c in columns
     ]
     x = tuple(arrays[:2]) if w.name == "so_tag" else arrays[0]
-    clients = ArrayClients([], w.sizes(), (x, arrays[-1]))
+    owners = np.repeat(np.arange(W.POOL), w.sizes())
+    clients = ArrayClients.grouped(range(W.POOL), owners, (x, arrays[-1]), np.arange(len(owners)))
     return [Batches.of(clients.examples(client), w.batch_size) for client in range(W.POOL)]

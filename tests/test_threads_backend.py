@@ -340,7 +340,7 @@ def test_fusing_elementwise_ops_changes_only_rounding(seed):
         mock.patch.object(fusion, "_replace", wraps=fusion._replace) as replace,
     ):
         assert_close(computation(arrays), step(*step(*step(*arrays))), 1e-4)
-    assert {call.args[-1] for call in replace.call_args_list} == {"{}:{}", "{}:output:{}"}
+    assert len({call.args[-1] for call in replace.call_args_list}) == 2  # the loop, and after it
 
 
 def test_a_product_in_an_inner_loop_is_the_same_without_its_zero_rows():

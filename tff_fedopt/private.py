@@ -61,14 +61,6 @@ def use_onednn_product(product: tf.compat.v1.NodeDef) -> None:
     _use_onednn(product, "_MklMatMul")
 
 
-def use_onednn_multiply_add(node: tf.compat.v1.NodeDef) -> None:
-    """Makes `node` give `a b + bias + c` of its four inputs, over `c` if nothing holds that."""
-    _use_onednn(node, "_MklNativeFusedMatMul")
-    node.attr["fused_ops"].list.s[:] = [b"BiasAdd", b"Add"]
-    node.attr["num_args"].i = 2
-    node.attr["is_filter_const"].b = False
-
-
 def use_onednn_max_pool(pool: tf.compat.v1.NodeDef, gradient: tf.compat.v1.NodeDef) -> None:
     """Switches two nodes of a function to the internal ops, which share the places of maxima."""
     for node in (pool, gradient):

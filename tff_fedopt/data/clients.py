@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import tree
 
+from tff_fedopt import aligned
+
 
 class Clients(abc.ABC):
     """Attributes: `ids` and `sizes` (numbers of examples) have an entry for each client."""
@@ -45,7 +47,12 @@ class ArrayClients(Clients):
         """Takes `rows` of `arrays`; `owners` indexes `ids`. Clients with none are left out."""
         rows = rows[np.argsort(owners[rows], kind="stable")]
         present, sizes = np.unique(owners[rows], return_counts=True)
-        taken = tree.map_structure(lambda array: array[rows], arrays)
+
+        def take(array: np.ndarray) -> np.ndarray:
+            place = aligned.empty((len(rows), *array.shape[1:]), array.dtype)
+            return array.take(rows, 0, place, mode="clip")  # the default mode makes a second copy
+
+        taken = tree.map_structure(take, arrays)
         return cls([ids[client] for client in present], sizes.tolist(), taken)
 
     def examples(self, client: int, limit: int | None = None) -> Any:

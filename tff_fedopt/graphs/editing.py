@@ -33,6 +33,11 @@ class Editor:
         inputs = [name for node in self.readers(source) for name in node.input]
         return [*inputs, *self._results.values()].count(source)
 
+    def depends(self, node: Node, other: Node) -> bool:
+        """Whether `node` is `other`, or can only run after it."""
+        needed = nodes.needed_in_order(self.nodes, [node.name], (), control=True)
+        return any(earlier.name == other.name for earlier in needed)
+
     def spec(self, source: str) -> tf.TensorSpec:
         if self.is_parameter(source):
             names = [parameter.name for parameter in self._function.signature.input_arg]
@@ -61,11 +66,12 @@ class Editor:
         for node in made.node:
             if node.name not in given:
                 inputs = [*map(renamed, node.input), *(f"^{nodes.producer(s)}" for s in after)]
-                name = prefix + node.name
-                self._by_name[name] = self.nodes.add(
-                    name=name, op=node.op, input=inputs, attr=node.attr
-                )
+                self.add_node(name=prefix + node.name, op=node.op, input=inputs, attr=node.attr)
         return [renamed(tensor.op.inputs[0].name) for tensor in concrete.outputs]
+
+    def add_node(self, name: str, **fields: Any) -> Node:
+        self._by_name[name] = self.nodes.add(name=name, **fields)
+        return self._by_name[name]
 
     def _prefix(self, source: str) -> str:
         """It depends on this graph alone, since TensorFlow orders the terms of a sum by name."""
@@ -77,12 +83,16 @@ class Editor:
             return f"{node.name}:{nodes.output_names(node)[index]}"
         return f"{node.name}:{index}" if index else node.name
 
-    def replace(self, node: Node, source: str) -> None:
-        """Whatever used the node's output, or waited for it, now does so with `source`."""
-        renamed = {self.output(node): source, f"^{node.name}": f"^{nodes.producer(source)}"}
+    def replace(self, node: Node, *sources: str) -> None:
+        """Whatever used the node's outputs, or waited for it, now does so with `sources`."""
+        renamed = {self.output(node, index): source for index, source in enumerate(sources)}
+        renamed[f"^{node.name}"] = f"^{nodes.producer(sources[0])}"
         for reader in (reader for old in renamed for reader in self.readers(old)):
             reader.input[:] = [renamed.get(name, name) for name in reader.input]
         self._results.update({key: renamed.get(name, name) for key, name in self._results.items()})
+        self.remove(node)
+
+    def remove(self, node: Node) -> None:
         self.nodes.remove(self._by_name.pop(node.name))
 
 

@@ -72,22 +72,7 @@ def _entries(labels: tf.Tensor) -> tf.Tensor:
 
 
 def cross_entropy(logits: tf.Tensor, labels: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    """The weighted sum. TensorFlow's own op is not vectorised, which tells with 10,000 classes."""
-
-    @tf.custom_gradient
-    def weighted_sum(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
-        largest = tf.reduce_max(logits, axis=1)
-        odds = tf.exp(logits - largest[:, None])
-        total, entries = tf.reduce_sum(odds, axis=1), _entries(labels)
-
-        def gradient(upstream: tf.Tensor) -> tf.Tensor:
-            scaled = upstream * weights
-            return tf.tensor_scatter_nd_sub(odds * (scaled / total)[:, None], entries, scaled)
-
-        losses = tf.math.log(total) + largest - tf.gather_nd(logits, entries)
-        return tf.reduce_sum(weights * losses), gradient
-
-    return weighted_sum(logits)
+    return tf.reduce_sum(weights * tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
 
 
 def mean_over_positions(labels: tf.Tensor, predicted: Predictions) -> tf.Tensor:

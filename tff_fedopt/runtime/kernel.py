@@ -57,10 +57,10 @@ class _Graph:
             return kind(segment.inputs[index].type)
 
         self._traced = segment.trace(fed_sequence, may_be_sparse)
-        graph_def = self._traced.graph.as_graph_def(add_shapes=True)
+        graph_def = rewrites.rewritten(self._traced.graph.as_graph_def(add_shapes=True))
         self._config = sessions.config_for(graph_def, alone)
         with tf.Graph().as_default() as self._graph:
-            tf.graph_util.import_graph_def(rewrites.rewritten(graph_def), name="")
+            tf.graph_util.import_graph_def(graph_def, name="")
         self._made_sequences = {i: s for i, s in enumerate(segment.outputs) if s.is_sequence}
         self._idle: list[Callable[..., list[Any]]] = []
 

@@ -24,7 +24,7 @@ def config_for(graph_def: tf.compat.v1.GraphDef, alone: bool) -> tf.compat.v1.Co
         device_count={"GPU": 0},
     )
     functions = graph_def.library.function
-    if not any(is_heavy(node) for function in functions for node in function.node_def):
+    if not any(_is_heavy(node) for function in functions for node in function.node_def):
         config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
         rewrites = config.graph_options.rewrite_options
         rewrites.memory_optimization = rewrites.NO_MEM_OPT  # it makes reference variables
@@ -32,14 +32,10 @@ def config_for(graph_def: tf.compat.v1.GraphDef, alone: bool) -> tf.compat.v1.Co
     return config
 
 
-def is_heavy(node: nodes.Node) -> bool:
+def _is_heavy(node: nodes.Node) -> bool:
     if "MatMul" in node.op:
-        return any(map(is_heavy_matrix, nodes.shapes_attr(node, "_output_shapes")))
-    return node.op.startswith(_HEAVY_OPS)
-
-
-def is_heavy_matrix(shape: tf.TensorShape) -> bool:
-    return (shape.num_elements() or 0) >= _HEAVY_MATRIX_SIZE
+        return _size(node) >= _HEAVY_MATRIX_SIZE
+    return any(kind in node.op for kind in _HEAVY_OPS)
 
 
 def _size(node: nodes.Node) -> int:

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tff_fedopt import aligned
 from tff_fedopt.graphs import sparse_rows
-
-_FEWEST_BYTES_TO_ALIGN = 1 << 17
-_ALIGNMENT = 64
 
 
 class Sums:
@@ -28,13 +26,7 @@ class Sums:
 
 
 def _aligned_copy(array: np.ndarray) -> np.ndarray:
-    """TensorFlow copies whatever it is fed that does not start on a cache line."""
-    if array.nbytes < _FEWEST_BYTES_TO_ALIGN:
-        return array.copy()
-    memory = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    copy: np.ndarray = np.ndarray(
-        array.shape, array.dtype, memory, -memory.ctypes.data % _ALIGNMENT
-    )
+    copy = aligned.empty(array.shape, array.dtype)
     copy[...] = array
     return copy
 

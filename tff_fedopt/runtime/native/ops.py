@@ -5,7 +5,7 @@ to another thread, and compile each shape anew.
 """
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,16 @@ _get_input = _external("TF_GetInput", void(voidptr, int32, uintp, voidptr))
 _set_output = _external("TF_SetOutput", void(voidptr, int32, uintp, voidptr))
 _data = _external("TF_TensorData", voidptr(uintp))
 _size = _external("TF_TensorElementCount", int64(uintp))
+_rank = _external("TF_NumDims", int32(uintp))
+_dimension = _external("TF_Dim", int64(uintp, int32))
 _delete_tensor = _external("TF_DeleteTensor", void(uintp))
+_reuse_or_allocate = _external(
+    "TF_ForwardInputOrAllocateOutput",
+    uintp(voidptr, uintp, int32, int32, uintp, int32, uintp, voidptr),
+)
+_set_status = _external("TF_SetStatus", void(voidptr, int32, uintp))
+_fail = _external("TF_OpKernelContext_Failure", void(voidptr, voidptr))
+_INVALID_ARGUMENT = tf.errors.INVALID_ARGUMENT
 
 _KERNELS: dict[str, Any] = {}  # TensorFlow holds only their addresses
 
@@ -57,8 +66,58 @@ def array(context: Any, index: int, dtype: Any) -> np.ndarray:
     return flat
 
 
+@numba.njit(cache=CACHE)
+def matrix(context: Any, index: int, dtype: Any) -> np.ndarray:
+    """In an op, an input of rank 2 at most, only to be read. A vector is one row."""
+    tensor, status = np.empty(1, np.uintp), _new_status()
+    _get_input(context, index, tensor.ctypes.data, status)
+    rank = _rank(tensor[0])
+    rows = _dimension(tensor[0], 0) if rank == 2 else 1
+    columns = _dimension(tensor[0], rank - 1) if rank else 1
+    values = numba.carray(_data(tensor[0]), (rows, columns), dtype)
+    _delete_tensor(tensor[0])
+    _delete_status(status)
+    return values
+
+
+@numba.njit(cache=CACHE)
+def result(context: Any, index: int, shape: tuple[int, ...]) -> np.ndarray:
+    """An output of float32, flat. It lies over the first input if nothing else holds that.
+
+    If memory has run out, the op fails and this is empty.
+    """
+    first, sizes, status = np.zeros(1, np.int32), np.array(shape), _new_status()
+    tensor = _reuse_or_allocate(
+        context, first.ctypes.data, 1, index, sizes.ctypes.data, len(sizes), 0, status
+    )
+    if tensor:
+        flat = numba.carray(_data(tensor), _size(tensor), np.float32)
+        _delete_tensor(tensor)
+    else:
+        flat = np.empty(0, np.float32)
+        _fail(context, status)
+    _delete_status(status)
+    return flat
+
+
+@numba.njit(cache=CACHE)
+def refuse(context: Any, index: int) -> None:
+    """Makes the op raise `InvalidArgumentError`, with the `reason` that is this input."""
+    status = _new_status()
+    _set_status(status, _INVALID_ARGUMENT, matrix(context, index, np.uint8).ctypes.data)
+    _fail(context, status)
+    _delete_status(status)
+
+
+def reason(text: str) -> tf.Tensor:
+    return tf.constant(list(f"{text}\0".encode()), tf.uint8)
+
+
 def op(function: Callable[[Any, Any], None], variant: str = "") -> Callable[..., list[tf.Tensor]]:
-    """`function(_, context)` takes every input with `array`. It can report no error."""
+    """`function(_, context)` takes every input with `array`.
+
+    Or it takes them with `matrix` and fills each `result`; then call the op with their shapes.
+    """
     kernel = numba.cfunc(
         void(voidptr, voidptr), cache=CACHE, error_model="numpy", fastmath={"contract"}
     )(function)
@@ -66,12 +125,17 @@ def op(function: Callable[[Any, Any], None], variant: str = "") -> Callable[...,
     if _KERNELS.setdefault(name, kernel) is kernel:  # TensorFlow aborts on a second of that name
         _register(name, kernel)
 
-    def apply(*inputs: tf.Tensor) -> list[tf.Tensor]:
-        dtypes = tf.compat.v1.AttrValue(list={"type": [t.dtype.as_datatype_enum for t in inputs]})
-        outputs = nodes.create_op(name, inputs, {"T": dtypes}).outputs
-        return [tf.ensure_shape(new, old.shape) for new, old in zip(outputs, inputs, strict=True)]
+    def apply(*inputs: tf.Tensor, results: Sequence[Any] = ()) -> list[tf.Tensor]:
+        made: Sequence[Any] = [tf.TensorSpec(shape, tf.float32) for shape in results] or inputs
+        attrs = {"Tin": _dtypes(inputs), "Tout": _dtypes(made)}
+        outputs = nodes.create_op(name, inputs, attrs).outputs
+        return [tf.ensure_shape(new, like.shape) for new, like in zip(outputs, made, strict=True)]
 
     return apply
+
+
+def _dtypes(tensors: Sequence[Any]) -> tf.compat.v1.AttrValue:
+    return tf.compat.v1.AttrValue(list={"type": [t.dtype.as_datatype_enum for t in tensors]})
 
 
 def own_zeros(shape: list[Any], dtype: tf.DType) -> tf.Tensor:
@@ -81,9 +145,10 @@ def own_zeros(shape: list[Any], dtype: tf.DType) -> tf.Tensor:
 
 def _register(name: str, kernel: Any) -> None:
     status, definition = _call("NewStatus"), _call("NewOpDefinitionBuilder", name.encode())
-    _call("OpDefinitionBuilderAddAttr", definition, b"T: list(type)")
-    _call("OpDefinitionBuilderAddInput", definition, b"before: T")
-    _call("OpDefinitionBuilderAddOutput", definition, b"after: T")
+    for attr in (b"Tin", b"Tout"):
+        _call("OpDefinitionBuilderAddAttr", definition, attr + b": list(type)")
+    _call("OpDefinitionBuilderAddInput", definition, b"before: Tin")
+    _call("OpDefinitionBuilderAddOutput", definition, b"after: Tout")
     any_shapes = _API.TF_ShapeInferenceContextSetUnknownShape
     _call("OpDefinitionBuilderSetShapeInferenceFunction", definition, any_shapes)
     _call("RegisterOpDefinition", definition, status)

@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from tff_fedopt.graphs.editing import Editor, Loop
-from tff_fedopt.runtime.rewrites import dropout, fusion, pools, products, scatters
+from tff_fedopt.runtime.rewrites import cross_entropy, dropout, fusion, pools, products, scatters
 
 
 def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
@@ -20,11 +20,12 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
             dropout.draw_faster(loop.inside)
             pools.skip_zero_gradients(loop.inside)
             pools.pair_with_gradients(loop.inside)
+            scatters.spare_copies(loop)
             if owner is not graph_def:
                 products.skip_zero_rows(loop.inside)
-            products.speed_up_input_gradients(loop.inside)
-            products.speed_up_weight_gradients(loop.inside)
+            has_numba = products.compile_large(loop.inside)
+            cross_entropy.vectorise(loop.inside, has_numba)
+            products.scale_first(loop.inside)
             products.use_onednn(loop.inside)
-            scatters.spare_copies(loop)
     fusion.fuse(graph_def, bodies)
     return graph_def

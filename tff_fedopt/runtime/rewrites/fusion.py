@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tff_fedopt.graphs import nodes
+from tff_fedopt.graphs.editing import Editor
 from tff_fedopt.graphs.nodes import Node
 
 _ELEMENTWISE = {
@@ -24,12 +25,11 @@ _FLOAT32 = tf.float32.as_datatype_enum
 
 def fuse(graph_def: tf.compat.v1.GraphDef, loop_bodies: Sequence[Any]) -> None:
     """Changes `graph_def`, which must have its shapes, and `loop_bodies` from its library."""
-    places: list[Any] = [(graph_def.node, {}, _WORK_OUTSIDE, "{}:{}")]
-    places += [(body.node_def, body.ret, _WORK_IN_A_LOOP, "{}:output:{}") for body in loop_bodies]
-    for owner, results, least, call_output in places:
-        for chain in _chains(owner):
+    for owner, least in [(graph_def, _WORK_OUTSIDE), *((b, _WORK_IN_A_LOOP) for b in loop_bodies)]:
+        editor = Editor(owner)
+        for chain in _chains(editor.nodes):
             if len(chain) >= _FEWEST_OPS and len(chain) * _shape(chain[0]).num_elements() >= least:
-                graph_def.library.function.append(_replace(chain, owner, results, call_output))
+                graph_def.library.function.append(_replace(chain, editor))
 
 
 def _shape(node: Node) -> tf.TensorShape:
@@ -69,35 +69,29 @@ def _chains(owner: Sequence[Node]) -> list[list[Node]]:
     return list(chains.values())
 
 
-def _replace(chain: list[Node], owner: Any, results: Any, call_output: str) -> Any:
+def _replace(chain: list[Node], editor: Editor) -> Any:
     """Puts a call in the chain's place, and gives the function that it calls."""
-    names = {node.name for node in chain}
-    others = [node for node in owner if node.name not in names]
-    sources = dict.fromkeys(source for node in chain for source in node.input)
-    inputs = [source for source in sources if nodes.producer(source) not in names]
-    wanted = dict.fromkeys([*(s for node in others for s in node.input), *results.values()])
-    outputs = sorted(source for source in wanted if nodes.producer(source) in names)
+    made_here = {editor.output(node): node for node in chain}
+    sources = [source for node in chain for source in node.input]
+    inputs = [source for source in dict.fromkeys(sources) if source not in made_here]
+    outputs = sorted(name for name in made_here if editor.uses(name) > sources.count(name))
 
     @tf.function(jit_compile=True, autograph=False)
     def fused(*arguments: tf.Tensor) -> list[tf.Tensor]:
-        given, made = dict(zip(inputs, arguments, strict=True)), dict[str, tf.Tensor]()
-        for node in chain:
-            operands = [given[s] if s in given else made[nodes.producer(s)] for s in node.input]
-            made[node.name] = nodes.create_op(node.op, operands, nodes.public_attrs(node)).outputs[
-                0
-            ]
-        return [made[nodes.producer(source)] for source in outputs]
+        known = dict(zip(inputs, arguments, strict=True))
+        for name, node in made_here.items():
+            operands = [known[source] for source in node.input]
+            (known[name],) = nodes.create_op(node.op, operands, nodes.public_attrs(node)).outputs
+        return [known[name] for name in outputs]
 
     function = fused.get_concrete_function(*[tf.TensorSpec(None)] * len(inputs)).function_def
-    call = owner.add(name=f"{chain[-1].name}/fused", op="PartitionedCall", input=inputs)
+    call = editor.add_node(name=f"{chain[-1].name}/fused", op="PartitionedCall", input=inputs)
     call.attr["f"].func.name, call.attr["_XlaMustCompile"].b = function.signature.name, True
     call.attr["Tin"].list.type[:] = [_FLOAT32] * len(inputs)
     call.attr["Tout"].list.type[:] = [_FLOAT32] * len(outputs)
-    renamed = {source: call_output.format(call.name, n) for n, source in enumerate(outputs)}
-    for node in others:
-        node.input[:] = [renamed.get(source, source) for source in node.input]
-    results.update({name: renamed.get(source, source) for name, source in results.items()})
-    for index in reversed(range(len(owner))):
-        if owner[index].name in names:
-            del owner[index]
+    for name, node in made_here.items():
+        if name in outputs:
+            editor.replace(node, editor.output(call, outputs.index(name)))
+        else:
+            editor.remove(node)
     return function

@@ -11,7 +11,7 @@ from tff_fedopt.graphs.nodes import Node
 _FLOAT32 = tf.float32.as_datatype_enum
 _FEWEST_PRODUCTS = 1_000_000  # for one example; fewer do not repay loading Numba
 _LARGEST_FILTERS = 100_000  # which stay in a core's own cache
-_LARGEST_PATCH, _LANES = 1200, 16  # a patch is summed in whole vector registers
+_LARGEST_PATCH, _WIDEST_VECTOR = 1200, 16  # a patch is summed in whole vector registers
 
 
 def pair_with_gradients(editor: Editor) -> None:
@@ -64,7 +64,7 @@ def _repays(images: tf.TensorShape, filters: tf.TensorShape, upstream: tf.Tensor
     patch = filters[:3].num_elements()
     return (
         images[3] == filters[2]
-        and filters[2] % _LANES == 0
+        and filters[2] % _WIDEST_VECTOR == 0
         and patch <= _LARGEST_PATCH
         and filters.num_elements() <= _LARGEST_FILTERS
         and patch * upstream[1:].num_elements() >= _FEWEST_PRODUCTS
