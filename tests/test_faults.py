@@ -107,10 +107,15 @@ def test_a_run_keeps_the_rates_of_its_preset_but_not_of_a_flag(tmp_path, monkeyp
         finished_toy(tmp_path / "flag", total_rounds=3)
 
 
-def test_asking_for_the_papers_rates_does_not_resume_a_run_with_others(tmp_path):
-    finished_toy(tmp_path, task="emnist_character", total_rounds=2)
-    with pytest.raises(InputError, match=r"--client_learning_rate was 0\.1,"):
-        finished_toy(tmp_path, task="emnist_character", total_rounds=3, paper_rates=True)
+@pytest.mark.parametrize("more", [{"total_rounds": 3, "paper_rates": True}, {"total_rounds": 101}])
+def test_tuned_rates_go_on_where_the_papers_are_due_only_if_given(tmp_path, more):
+    task = {"task": "emnist_character"}
+    finished_toy(tmp_path, **task, total_rounds=2)
+    with pytest.raises(InputError, match=r"can collapse.*--client_learning_rate was 0\.1,"):
+        finished_toy(tmp_path, **task, **more)
+    finished_toy(tmp_path, **task, **more, **TASKS["emnist_character"].tuned["fedadam"])
+    summary = summary_of(tmp_path / "results/run")
+    assert summary["settings"]["total_rounds"] == more["total_rounds"]
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])

@@ -18,6 +18,7 @@ from tff_fedopt.data.clients import Clients
 from tff_fedopt.errors import InputError
 from tff_fedopt.options import Settings
 from tff_fedopt.runtime import backends, values
+from tff_fedopt.settings import resolve
 from tff_fedopt.tasks.catalog import TASKS
 from tff_fedopt.training import scoring
 from tff_fedopt.training.federation import federation_for
@@ -96,6 +97,7 @@ def export(settings: Settings, folder: Path, chunk_size: int) -> None:
         manifest = {
             "format": bundle_main.FORMAT,
             "settings": dict(settings),
+            "short_run_rates": resolve.short_run_rates(settings),
             "clients_per_round": federation.clients_per_round,
             "facts": experiment.facts(),
             "is_private": process.is_private,

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import json
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -89,6 +88,12 @@ def applicable(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if name in selected}
 
 
+def short_run_rates(settings: Settings) -> list[str]:
+    """The names of the rates that would be others if the run were long."""
+    long_run = resolve(settings.given | {"total_rounds": TASKS[settings.task].tuned_rounds + 1})
+    return list(changed_settings(settings, long_run))
+
+
 def _select(chosen: Mapping[str, Any]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, option in OPTIONS.items():
@@ -100,8 +105,7 @@ def _select(chosen: Mapping[str, Any]) -> dict[str, Any]:
 def _layer(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     sources: list[Presets] = [_UNTUNED]
     if task := TASKS.get(given.get("task", "")):
-        is_short = given.get("total_rounds", math.inf) <= task.tuned_rounds
-        sources += [task.presets, task.tuned if is_short and not given.get("paper_rates") else {}]
+        sources += [task.presets, {} if task.rules_out_tuned(given) else task.tuned]
     return {key: value for source in sources for key, value in source.get(name, {}).items()}
 
 

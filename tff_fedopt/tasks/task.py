@@ -1,6 +1,7 @@
 """What every task provides."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -46,6 +47,10 @@ class TaskKind:
     load: Callable[[Settings], Task]
     tuned: Presets = dataclasses.field(default_factory=dict)
     tuned_rounds: int = 0
+
+    def rules_out_tuned(self, settings: Mapping[str, Any]) -> bool:
+        is_long = settings.get("total_rounds", math.inf) > self.tuned_rounds
+        return bool(self.tuned and (is_long or settings.get("paper_rates")))
 
 
 def rates(client: float, server: float = 1.0, **settings: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import logging
 from tff_fedopt.errors import InputError
 from tff_fedopt.options import Settings
 from tff_fedopt.settings.resolve import changed_settings
+from tff_fedopt.tasks.catalog import TASKS
 from tff_fedopt.training.checkpoints import Checkpoint
 from tff_fedopt.training.outputs import Outputs
 from tff_fedopt.training.rates import RATES
@@ -13,7 +14,7 @@ from tff_fedopt.training.rates import RATES
 def resumed_settings(
     checkpoint: Checkpoint | None, settings: Settings, outputs: Outputs
 ) -> Settings:
-    """A run keeps the rates that it took from a preset, whatever the preset is now."""
+    """A run keeps the rates that it took from a preset, unless it outgrows a short run's."""
     if checkpoint is None:
         if outputs.metrics.exists():
             raise InputError(
@@ -29,12 +30,18 @@ def resumed_settings(
             "or choose another --experiment_name."
         )
     given = {*settings.given, *notes.get("given", ())}
-    from_preset = set() if "paper_rates" in given else RATES.keys() - given
+    from_preset, task = RATES.keys() - given, TASKS[settings.task]
+    differences = "; ".join(f"--{k} was {v}, now {settings.get(k)}" for k, v in changed.items())
     if changed.keys() - from_preset:
-        differences = "; ".join(f"--{k} was {v}, now {settings.get(k)}" for k, v in changed.items())
         raise InputError(
             f"{outputs.checkpoints} holds a run with other settings ({differences}). Choose "
             "another --experiment_name, or repeat those settings to resume it."
+        )
+    if changed and task.rules_out_tuned(settings):
+        raise InputError(
+            f"{outputs.checkpoints} holds a run with rates tuned for {task.tuned_rounds} rounds, "
+            f"which can collapse in a longer one, and this run takes the paper's ({differences}). "
+            "Choose another --experiment_name, or give the earlier rates to go on with them."
         )
     if notes["round"] > settings.total_rounds:
         raise InputError(
