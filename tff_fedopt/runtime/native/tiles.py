@@ -44,7 +44,7 @@ def multiply_add(
 ) -> Any:
     """`result[:] = base + scale * (left @ right)`, of at most `ROWS` and `COLUMNS`.
 
-    For each column of `left`, it also fetches `pace` more bytes from the address `ahead`.
+    Each column of `left` also fetches a cache line: at the address `ahead`, then `pace` bytes on.
     """
 
     def generate(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> Any:
@@ -57,9 +57,7 @@ def multiply_add(
             cells = itertools.product(range(rows), range(len(masks)))
             sums = {cell: cgutils.alloca_once_value(code, vectors.VECTOR(None)) for cell in cells}
             with cgutils.for_range(code, left.columns) as step:
-                fetched = code.add(ahead, code.mul(step.index, pace))
-                vectors.prefetch(code, fetched)
-                vectors.prefetch(code, code.add(fetched, code.lshr(pace, _Size(1))))
+                vectors.prefetch(code, code.add(ahead, code.mul(step.index, pace)))
                 terms = right.load(step.index, masks)
                 for (row, part), held in sums.items():
                     if not part:
