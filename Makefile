@@ -16,7 +16,7 @@ lint: install
 
 install: .venv/installed
 
-.venv/installed: requirements.txt pyproject.toml tools/environment.sh
+.venv/installed: .python-version requirements.txt pyproject.toml tools/environment.sh
 	bash tools/environment.sh install
 	touch $@
 

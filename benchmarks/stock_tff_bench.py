@@ -1,5 +1,8 @@
 """FedAdam in stock TFF 0.87, on its own C++ runtime. Usage: stock_tff_bench.py WORKLOAD ROUNDS"""
 
+import tff_fedopt  # which makes TFF import  # noqa: F401
+
+# isort: split
 import psutil
 import tensorflow as tf
 import tensorflow_federated as tff
@@ -53,6 +56,7 @@ def layers_and_loss(name):
 
 def main():
     w, rounds = W.parse_args()
+    tff.backends.native.set_sync_local_cpp_execution_context()
     schedule = w.schedule(rounds)
     arrays = {c: w.client(c) for c in set().union(*schedule)}
     data = {

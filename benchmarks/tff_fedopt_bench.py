@@ -9,7 +9,7 @@ from clients import clients_of
 import tff_fedopt  # before TensorFlow, which then starts with oneDNN on
 
 # isort: split
-import jax
+import keras
 import tensorflow as tf
 import tensorflow_federated as tff
 
@@ -24,15 +24,13 @@ def mean_over_tokens(labels, predicted):
 
 
 def model_and_loss(name):
-    cross_entropy = tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    cross_entropy = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     if name == "emnist_cnn":
         return emnist.cnn_dropout(62), cross_entropy
     if name == "emnist_logistic":
-        return tf.keras.Sequential(
-            [tf.keras.Input((784,)), tf.keras.layers.Dense(62)]
-        ), cross_entropy
+        return keras.Sequential([keras.Input((784,)), keras.layers.Dense(62)]), cross_entropy
     if name == "emnist_autoencoder":
-        return emnist.autoencoder().build(), tf.keras.losses.MeanSquaredError()
+        return emnist.autoencoder().build(), keras.losses.MeanSquaredError()
     if name == "so_word":
         return tokens.Packed(tokens.next_word(W.VOCAB)), objectives.Loss(mean_over_tokens)
     model = tags.tag_predictor(W.WORDS, W.TAGS).build()
@@ -43,7 +41,7 @@ def build(w, input_spec):
     """The process, and its state at the workload's initial weights."""
 
     def model_fn():
-        return tff.learning.models.from_keras_model(*model_and_loss(w.name), input_spec)
+        return tff_fedopt.from_keras_model(*model_and_loss(w.name), input_spec)
 
     process = tff_fedopt.build_fed_adam(
         model_fn,
@@ -65,7 +63,9 @@ def main():
     tff_fedopt.set_execution_context(backend)
     data = clients_of(w)
     model_fn, process, state = build(w, data[0].element_spec)
-    clock = W.Clock(lambda: jax.block_until_ready(state) if backend == "xla" else None)
+    clock = W.Clock(
+        lambda: getattr(state.global_model_weights.trainable[0], "block_until_ready", int)()
+    )
     clock.tick()
     for cohort in schedule:
         state, _ = process.next(state, [data[client] for client in cohort])

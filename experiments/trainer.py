@@ -12,7 +12,7 @@ from typing import Any
 from tff_fedopt.cli import flags, train
 from tff_fedopt.cli.startup import run_binary
 from tff_fedopt.errors import InputError
-from tff_fedopt.installation import importing_tff
+from tff_fedopt.installation import import_tff
 from tff_fedopt.options import Option
 
 SIDES = ("client", "server")
@@ -98,8 +98,9 @@ def column_names(task: str) -> Callable[[str], str]:
 
 
 def with_synthetic_data(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    with importing_tff():
-        from tff_fedopt.data import sample_files
+    import_tff()
+    from tff_fedopt.data import sample_files
+
     sizes = sample_files.write_all(folder)
     limits = {
         "stackoverflow_word_vocab_size": sizes["words"],

@@ -182,9 +182,7 @@ def test_training_is_the_same_on_any_threads_and_leaves_out_a_client_that_diverg
         clients.append(tff_fedopt.Batches.of((arrays[0][0], arrays[0][1] + np.float32("inf")), 4))
 
     def model_fn():
-        return tff.learning.models.from_keras_model(
-            model.build(), model.loss(), clients[0].element_spec
-        )
+        return tff_fedopt.from_keras_model(model.build(), model.loss(), clients[0].element_spec)
 
     process = tff_fedopt.build_fed_avg(model_fn, client_learning_rate=0.1)
 

@@ -6,6 +6,7 @@ import io
 import json
 
 import helpers
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -15,7 +16,7 @@ from hypothesis import strategies as st
 from tff_fedopt import InputError
 from tff_fedopt.data.features import Encoding
 from tff_fedopt.data.sources import table
-from tff_fedopt.models import own_data
+from tff_fedopt.models.columns import taking_columns
 
 HEADER = ["site", "cost", "smoker", "admitted", "outcome"]
 ROWS = [
@@ -174,7 +175,7 @@ def patients(tmp_path):
             csv.writer(file).writerows(
                 [[*columns, name], *zip(*columns.values(), labels, strict=True)]
             )
-    return {"age": age, "ward": ward}, stay
+    return {"age": age, "ward": ward.astype(object)}, stay
 
 
 @pytest.mark.parametrize("label", ["stay", "long"])
@@ -188,7 +189,7 @@ def test_the_saved_model_predicts_from_raw_columns(patients, tmp_path, label):
         label_column=label,
         total_rounds=80,
     )
-    predictions = tf.keras.models.load_model(results / "model.keras").predict(columns, verbose=0)
+    predictions = keras.models.load_model(results / "model.keras").predict(columns, verbose=0)
     if label == "stay":
         assert np.abs(predictions[:, 0] - stay).mean() < 1
     else:
@@ -213,9 +214,9 @@ def test_scaling_is_fitted_on_training_rows_only(patients, tmp_path):
 def test_the_saved_model_scales_numbers_far_from_zero_as_training_does(tmp_path, columns):
     names, values = [f"n{n}" for n in range(columns)], 1e9 + np.array([1.0, 4.0, np.nan])
     encoding = Encoding(dict.fromkeys(names, (1e9 + 3, 0.5)), {})
-    same = tf.keras.Sequential([tf.keras.Input((columns,)), tf.keras.layers.Flatten()])
-    own_data._taking_columns(same, encoding).save(tmp_path / "model.keras")
-    scaled = tf.keras.models.load_model(tmp_path / "model.keras")(dict.fromkeys(names, values))
+    same = keras.Sequential([keras.Input((columns,)), keras.layers.Flatten()])
+    taking_columns(same, encoding).save(tmp_path / "model.keras")
+    scaled = keras.models.load_model(tmp_path / "model.keras")(dict.fromkeys(names, values))
     assert scaled.numpy().tolist() == [[x] * columns for x in (-4, 2, 0)]
 
 
@@ -231,3 +232,22 @@ def test_the_default_rates_bear_a_wide_table(tmp_path, algorithm):
         tmp_path, algorithm=algorithm, total_rounds=30, partition="iid", **flags
     )
     assert helpers.summary_of(results)["test"]["loss"] < 0.25  # half of what the mean would get
+
+
+@pytest.mark.parametrize("library", [keras, tf.keras], ids=["keras_3", "keras_2"])
+def test_the_saved_model_matches_text_as_training_does(tmp_path, library):
+    vocabularies = {
+        "a/b": ["izmir", "new york", "new\xa0york", "москва"],
+        "sum": ["ab", "ba", "a b"],
+    }
+    cells = {
+        "a/b": ["İzmir", " NEW York\t", "new\xa0york", "МоСкВа", "newyork", "", "izmir" * 9],
+        "sum": ["ab", "BA ", "a B", "a?b", "ab?", "a", "izmir"],
+    }
+    same = library.Sequential([library.Input((7,)), library.layers.Flatten()])
+    taking_columns(same, Encoding({}, vocabularies)).save(tmp_path / "model.keras")
+    found = library.models.load_model(tmp_path / "model.keras").predict(
+        {name: np.array(column, object) for name, column in cells.items()}, verbose=0
+    )
+    ones = [[0, 4], [1, 5], [2, 6], [3], [], [], []]
+    assert [np.flatnonzero(row).tolist() for row in found] == ones

@@ -1,7 +1,6 @@
 """Kills, failing disks and wrong inputs: each is named, and nothing is lost."""
 
 import errno
-import importlib.metadata
 import os
 import resource
 import signal
@@ -10,6 +9,7 @@ import sys
 import time
 
 import helpers
+import keras
 import numpy as np
 import psutil
 import pytest
@@ -18,7 +18,7 @@ import toy_run
 from helpers import metrics_of, summary_of
 
 import tff_fedopt
-from tff_fedopt import InputError, installation
+from tff_fedopt import InputError
 from tff_fedopt.cli.startup import run_binary
 from tff_fedopt.settings import resolve
 from tff_fedopt.tasks.catalog import TASKS
@@ -171,15 +171,10 @@ def test_a_label_out_of_range_is_named():
         tff_fedopt.simulate(process, clients, rounds=1, batch_size=8)
 
 
-def test_keras_3_is_named(monkeypatch):
-    model = type("Sequential", (), {"__module__": "keras.src.models", "__call__": print})()
-    model.stateless_call = print  # which Keras 2's models lack
-    for model_fn in (model, lambda: model):
-        with pytest.raises(InputError, match="Keras 3"):
+def test_a_bare_keras_3_model_is_told_what_to_call():
+    for model_fn in (keras.Sequential(), keras.Sequential):
+        with pytest.raises(InputError, match=r"tff_fedopt\.from_keras_model.* Sequential"):
             tff_fedopt.build_fed_avg(model_fn, client_learning_rate=0.1)
-    monkeypatch.setattr(importlib.metadata, "version", lambda _: "3.4.1")
-    with pytest.raises(ModuleNotFoundError, match=r"Keras 3\.4\.1 is installed"):
-        installation.require_keras_2.__wrapped__()
 
 
 @pytest.mark.parametrize(

@@ -101,11 +101,10 @@ def test_the_gradients_of_two_convolutions_under_one_pool_are_not_mixed_up():
     assert not check_gradients(gradients, [8, 8, 16], [3, 3, 16, 5], [2])
 
 
-def test_uniform_numbers_are_tensorflows_bit_for_bit():
+@pytest.mark.parametrize("op", [tf.raw_ops.StatelessRandomUniform, tf.random.stateless_uniform])
+def test_uniform_numbers_are_tensorflows_bit_for_bit(op):
     def draw(like, seed):
-        return [
-            tf.raw_ops.StatelessRandomUniform(shape=tf.shape(like), seed=seed, dtype=tf.float32)
-        ]
+        return [op(shape=tf.shape(like), seed=seed, dtype=tf.float32)]
 
     computation = in_a_loop(
         draw, tff.TensorType(np.float32, [None, 4001]), tff.TensorType(np.int64, [2])

@@ -4,6 +4,7 @@ import importlib.util
 import json
 
 import helpers
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -215,7 +216,7 @@ def test_each_task_learns_and_saves_a_plain_keras_model(sample_data, tmp_path, c
     assert summary["data"].startswith("stand-in")
     assert "AutoGraph" not in caplog.text
 
-    task, saved = load_task(**flags), tf.keras.models.load_model(results / "model.keras")
+    task, saved = load_task(**flags), keras.models.load_model(results / "model.keras")
     total, cross_entropy = 0.0, tf.keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     for client in range(len(task.test)):
         x, y = task.test.examples(client)

@@ -5,7 +5,9 @@ import collections
 import graphlib
 import os
 import subprocess
+import sys
 import tomllib
+from pathlib import Path
 
 from helpers import ROOT
 from packaging.requirements import Requirement
@@ -53,3 +55,16 @@ def test_imports_between_the_parts_of_the_package_point_one_way():
                 needs[part] |= set(names) - {part}
     graphlib.TopologicalSorter(needs).prepare()  # raises on a cycle, and names it
     assert [part for part in needs if "cli" in needs[part]] == ["__main__"]
+
+
+def test_what_a_bundle_imports_is_linted_for_python_3_12():
+    program = """
+import sys, tff_fedopt.cli.bundled, tff_fedopt.training.events
+print(*(m.__file__ for name, m in sys.modules.items() if name.startswith("tff_fedopt")))
+"""
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["ruff"]
+    patterns = " ".join(settings["per-file-target-version"])
+    linted = subprocess.check_output(["bash", "-c", f"echo {patterns}"], cwd=ROOT, text=True)
+    assert len(imported) > 20
+    assert not {Path(file).relative_to(ROOT).as_posix() for file in imported} - set(linted.split())

@@ -198,13 +198,3 @@ main.run()
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "--server_adam_form=" in done.stdout
     assert done.returncode == 2 and "total_rounds" in done.stderr
-
-
-def test_without_tff_the_error_gives_the_command(monkeypatch):
-    import tff_fedopt
-
-    monkeypatch.setitem(sys.modules, "tensorflow_federated", None)
-    with pytest.raises(
-        ModuleNotFoundError, match=r"pip install --no-deps tensorflow-federated==0\.87\.0"
-    ):
-        tff_fedopt.simulate  # noqa: B018

@@ -1,16 +1,14 @@
 """FedAdam and its family as TensorFlow Federated computations, with a fast simulator."""
 
 import importlib
-import os
 from typing import Any
 
+from tff_fedopt import installation
 from tff_fedopt.errors import DivergedError, InputError
-from tff_fedopt.installation import require_tff
 
-# TensorFlow reads these once, early. The first gives each of our sessions its own single-threaded
-# kernels and leaves the caller's TensorFlow as it is; the second is off by default on many CPUs.
-os.environ.setdefault("TF_OVERRIDE_GLOBAL_THREADPOOL", "1")
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+installation.install(
+    lambda: importlib.import_module(f"{__name__}.runtime.default").DefaultContext()
+)
 
 # Importing TFF takes seconds, so each name is imported on first use.
 _NAMES_BY_MODULE = {
@@ -31,6 +29,8 @@ _NAMES_BY_MODULE = {
     ],
     "data.batches": ["Batches"],
     "evaluation": ["build_fed_eval"],
+    "keras_models": ["from_keras_model"],
+    "model_files": ["load_model"],
     "runtime.backends": ["set_execution_context"],
     "simulation": ["simulate"],
     "training.local_work": ["LocalWork"],
@@ -45,7 +45,6 @@ __all__ += [*_MODULE_BY_NAME, *_SUBMODULES]
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    require_tff()
     module = importlib.import_module(f"{__name__}.{_MODULE_BY_NAME.get(name, name)}")
     return module if name in _SUBMODULES else getattr(module, name)
 

@@ -13,7 +13,7 @@ from tff_fedopt.model_view import ModelWeights
 from tff_fedopt.optimizers import Optimizer
 
 templates = tff.learning.templates
-State: TypeAlias = tff.learning.templates.LearningAlgorithmState
+State: TypeAlias = tff.learning.templates.LearningAlgorithmState  # noqa: UP040 (also used as a value)
 local = tff.tensorflow.computation
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_fedopt import checks, private
+from tff_fedopt import checks, keras_models, private
 from tff_fedopt.errors import InputError
 from tff_fedopt.functional_models import FunctionalAsVariableModel
 from tff_fedopt.graphs.randomness import Randomness
@@ -16,11 +16,9 @@ from tff_fedopt.graphs.replay import Replay
 from tff_fedopt.graphs.scope import Scope
 from tff_fedopt.graphs.variables import Cell
 
-ModelWeights: TypeAlias = tff.learning.models.ModelWeights
-ModelFn: TypeAlias = (
-    Callable[[], tff.learning.models.VariableModel] | tff.learning.models.FunctionalModel
-)
-Tensors = list[tf.Tensor]
+ModelWeights: TypeAlias = tff.learning.models.ModelWeights  # noqa: UP040 (also used as a value)
+type ModelFn = Callable[[], tff.learning.models.VariableModel] | tff.learning.models.FunctionalModel
+type Tensors = list[tf.Tensor]
 
 
 class Pass(NamedTuple):
@@ -47,6 +45,9 @@ class ModelView:
         with tf.Graph().as_default() as graph, private.keras_seed(seed):
             with tf.variable_creator_scope(record):
                 model = _build(model_fn, graph)
+            self._assignments = [
+                op for op in graph.get_operations() if op.type == "AssignVariableOp"
+            ]
             self._trace(model, created)
         self._graph_def = graph.as_graph_def()
         self._finalizers = model.metric_finalizers()
@@ -65,8 +66,9 @@ class ModelView:
     def _trace(self, model: Any, created: list[tf.Variable]) -> None:
         self._trainable = tf.nest.flatten(model.trainable_variables)
         self._non_trainable = tf.nest.flatten(model.non_trainable_variables)
-        weights = {variable.ref() for variable in self._trainable + self._non_trainable}
-        self._tallies = [variable for variable in created if variable.ref() not in weights]
+        others = [*self._trainable, *self._non_trainable, *getattr(model, "scratch_variables", ())]
+        known = {variable.ref() for variable in others}
+        self._tallies = [variable for variable in created if variable.ref() not in known]
         self._batch = [
             tf.compat.v1.placeholder(spec.dtype, spec.shape)
             for spec in tf.nest.flatten(model.input_spec, expand_composites=True)
@@ -99,10 +101,10 @@ class ModelView:
     def _initial(self, variables: Sequence[tf.Variable]) -> Tensors:
         scope = Scope(Randomness(tf.constant([self._seed, -1], tf.int64)))
         handles = [variable.handle.name for variable in variables]
-        initializers = [variable.initializer.name for variable in variables]
-        return [
-            cell.read() for cell in Replay(self._graph_def, scope).run({}, handles, initializers)
-        ]
+        # After the initialisers come the values that `model_fn` set, as by Keras 3's `set_weights`.
+        writes = [op.name for op in self._assignments if op.inputs[0].name in handles]
+        writes = [*(variable.initializer.name for variable in variables), *writes]
+        return [cell.read() for cell in Replay(self._graph_def, scope).run({}, handles, writes)]
 
     def initial_weights(self) -> ModelWeights:
         values, split = self._initial(self._trainable + self._non_trainable), len(self._trainable)
@@ -167,29 +169,20 @@ def _cells(variables: Sequence[tf.Variable], values: Sequence[tf.Tensor]) -> dic
     return {variable.handle.name: Cell(spec, value) for variable, spec, value in triples}
 
 
-def _kind(model: object) -> str:
-    newer = " of Keras 3, where TFF needs tf.keras" * hasattr(model, "stateless_call")
-    return type(model).__name__ + newer
-
-
 def _build(model_fn: ModelFn, graph: tf.Graph) -> Any:
     advice = (
         "model_fn must be a function that builds a new Keras model each time it is called, and "
-        "returns tff.learning.models.from_keras_model(model, loss, input_spec)"
+        "returns tff_fedopt.from_keras_model(model, loss, input_spec)"
     )
     if isinstance(model_fn, tff.learning.models.FunctionalModel):
         return FunctionalAsVariableModel(model_fn)
-    if (
-        hasattr(model_fn, "stateless_call")
-        or isinstance(model_fn, tf.keras.Model)
-        or not callable(model_fn)
-    ):
-        raise InputError(f"{advice}; got a ready-built {_kind(model_fn)}.")
+    if isinstance(model_fn, keras_models.MODELS) or not callable(model_fn):
+        raise InputError(f"{advice}; got a ready-built {type(model_fn).__name__}.")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Batch Normalization contains")  # we do update them
         model = model_fn()
     if not isinstance(model, tff.learning.models.VariableModel):
-        raise InputError(f"{advice}; it returned a {_kind(model)}.")
+        raise InputError(f"{advice}; it returned a {type(model).__name__}.")
     variables = tf.nest.flatten([model.trainable_variables, model.non_trainable_variables])
     if any(getattr(variable.handle, "graph", None) is not graph for variable in variables):
         raise InputError(f"{advice}; it returned a model that was built outside it.")

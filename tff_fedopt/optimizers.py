@@ -12,8 +12,8 @@ from tff_fedopt import checks
 from tff_fedopt.errors import InputError
 from tff_fedopt.schedules import Schedule
 
-Optimizer: TypeAlias = tff.learning.optimizers.Optimizer
-Form = Literal["corrected", "keras", "uncorrected"]
+Optimizer: TypeAlias = tff.learning.optimizers.Optimizer  # noqa: UP040 (also used as a value)
+type Form = Literal["corrected", "keras", "uncorrected"]
 State = collections.OrderedDict[str, Any]
 
 

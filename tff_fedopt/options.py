@@ -7,7 +7,7 @@ from typing import Any
 
 from tff_fedopt import checks
 
-Check = Callable[..., None]
+type Check = Callable[..., None]
 counting: Check = functools.partial(checks.at_least, 1)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.installation import importing_tff
+from tff_fedopt.installation import import_tff
 
 
 def is_own(name: str) -> bool:
@@ -36,7 +36,8 @@ def function_named(name: str, flag: str) -> Callable[..., Any]:
 def digest(names: Iterable[str]) -> str:
     """Changes with the code in their files, but not with its comments or layout."""
     sources = [_file(name.rpartition(":")[0]) for name in names]
-    trees = [ast.dump(ast.parse(source.read_bytes(), source)) for source in sources]
+    trees = [ast.dump(ast.parse(file.read_bytes(), file), show_empty=True) for file in sources]
+    trees = [tree.replace(", type_params=[]", "") for tree in trees]  # as stored digests have it
     return hashlib.sha256(str(trees).encode()).hexdigest()[:10]
 
 
@@ -53,7 +54,7 @@ def _file(place: str) -> Path:
 
 @functools.cache
 def _names(place: str, _version: str) -> dict[str, Any]:
-    with importing_tff():
-        if place.endswith(".py"):
-            return runpy.run_path(place, run_name=Path(place).stem)
-        return vars(importlib.import_module(place))
+    import_tff()
+    if place.endswith(".py"):
+        return runpy.run_path(place, run_name=Path(place).stem)
+    return vars(importlib.import_module(place))

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
-from keras.src import backend as keras_backend
+from keras.src.backend.common import global_state
+from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
 from tensorflow.core.protobuf import config_pb2
+from tf_keras.src import backend as keras_2_backend
 
 
 def session_callable(
@@ -26,13 +28,26 @@ def session_callable(
 @contextlib.contextmanager
 def keras_seed(seed: int) -> Iterator[None]:
     """Seeds Keras's initialisers; `set_random_seed` would also reseed the caller's program."""
-    holder = keras_backend._SEED_GENERATOR
+    holder, outside = keras_2_backend._SEED_GENERATOR, random.getstate()
     previous = getattr(holder, "generator", None)
     holder.generator = random.Random(seed)
+    random.seed(seed)  # which is where Keras 3 draws its seeds
     try:
         yield
     finally:
         holder.generator = previous
+        random.setstate(outside)
+
+
+@contextlib.contextmanager
+def keras_default_generator(generator: Any) -> Iterator[None]:
+    """For `keras.random` without a seed. Keras's own is a variable of whichever graph was first."""
+    previous = global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)
+    global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, generator)
+    try:
+        yield
+    finally:
+        global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, previous)
 
 
 def serialised_options(options: tf.data.Options) -> bytes:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tff_fedopt import checks
 
-Schedule = Callable[[tf.Tensor], tf.Tensor]
+type Schedule = Callable[[tf.Tensor], tf.Tensor]
 """A function of a float32 scalar, written in TensorFlow."""
 
 

@@ -6,7 +6,7 @@ import functools
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -24,7 +24,7 @@ from tff_fedopt.training.local_work import LocalWork
 from tff_fedopt.training.rounds import Rounds
 from tff_fedopt.training.sampling import Sampling
 
-ClientData: TypeAlias = tff.simulation.datasets.ClientData
+type ClientData = tff.simulation.datasets.ClientData
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,7 +6,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 UV_VERSION=0.14.0
-TFF=tensorflow-federated==0.87.0
+PYTHON="$(<.python-version)"
+WHEELS=(--only-binary :all: --no-binary promise) # which is pure Python, and has no wheel
 
 fail() {
   echo "error: $*" >&2
@@ -33,27 +34,37 @@ find_uv() {
   .tools/bin/pip install --quiet "uv==$UV_VERSION"
 }
 
+# Makes the environment $1, unless it is there and has this Python already.
+environment() {
+  "$1/bin/python" --version 2>/dev/null | grep --quiet --fixed-strings " $PYTHON." && return
+  # uv takes a Python that is already here, and otherwise fetches one.
+  "$uv" venv --quiet --clear --python "$PYTHON" "$1" ||
+    fail "TensorFlow needs Python $PYTHON, and none could be found or fetched."
+}
+
 install() {
-  # uv takes a Python 3.11 that is already here, and otherwise fetches one.
-  [[ -x .venv/bin/python ]] || "$uv" venv --python 3.11 .venv ||
-    fail "TensorFlow Federated needs Python 3.11, and none could be found or fetched."
-  "$uv" pip install --quiet --python .venv --no-deps --compile-bytecode \
-    --requirements requirements.txt --editable .
+  environment .venv
+  "$uv" pip install --quiet --python .venv --no-deps --compile-bytecode "${WHEELS[@]}" \
+    --no-binary tff-fedopt --requirements requirements.txt --editable .
 }
 
 pin() {
   local pins
-  pins="$("$uv" pip compile pyproject.toml --extra dev --no-header --no-annotate \
-    --python-version 3.11 --python-platform x86_64-manylinux_2_31)"
+  pins="$("$uv" pip compile pyproject.toml --extra dev --no-header --no-annotate "${WHEELS[@]}" \
+    --python-version "$PYTHON" --python-platform x86_64-manylinux_2_31)"
   printf '%s\n' "# Made by \`make requirements\`. Install with --no-deps: TFF's own pins cannot be met." \
-    "$pins" "$TFF" >requirements.txt
+    "$pins" >requirements.txt
+  grep --only-matching --extended-regexp '[a-z-]+==[0-9.]+' tff_fedopt/installation.py >>requirements.txt
 }
 
 peers() {
-  [[ -x .peers/torch/bin/python ]] || "$uv" venv --seed --python 3.11 .peers/torch
-  .peers/torch/bin/pip install --quiet torch==2.13.0 pfl==0.6.0
-  [[ -x .peers/fedjax/bin/python ]] || "$uv" venv --python 3.12 .peers/fedjax
-  "$uv" pip install --quiet --python .peers/fedjax \
+  environment .peers/torch
+  "$uv" pip install --quiet --python .peers/torch "${WHEELS[@]}" torch==2.16.0 scipy packaging \
+    absl-py attrs dm-tree mpmath multiprocess prv-accountant
+  # pfl declares an older Python, and pins an accountant that the benchmark never calls.
+  "$uv" pip install --quiet --python .peers/torch --no-deps pfl==0.6.0 dp-accounting==0.5.1
+  environment .peers/fedjax
+  "$uv" pip install --quiet --python .peers/fedjax "${WHEELS[@]}" \
     fedjax==0.0.17 jax==0.12.2 dm-haiku==0.0.17 optax==0.2.9
 }
 

@@ -8,7 +8,7 @@ import tensorflow_federated as tff
 from tff_fedopt import tensors
 from tff_fedopt.errors import InputError
 
-Factory: TypeAlias = (
+Factory: TypeAlias = (  # noqa: UP040 (also used as a value)
     tff.aggregators.WeightedAggregationFactory | tff.aggregators.UnweightedAggregationFactory
 )
 local = tff.tensorflow.computation

@@ -4,11 +4,10 @@ import functools
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
 import tensorflow_federated as tff
 import tree
 
-from tff_fedopt import evaluation, privacy
+from tff_fedopt import evaluation, keras_models, privacy
 from tff_fedopt.assembly import saved_models
 from tff_fedopt.assembly.process import process_for
 from tff_fedopt.data.batches import Batches
@@ -23,6 +22,7 @@ from tff_fedopt.training.run import Experiment
 
 def prepare(settings: Settings, task: Task | None = None) -> Experiment:
     """Also installs the backend that the settings name. `task` is theirs, if loaded already."""
+    keras_models.require_tensorflow_backend()
     backends.set_execution_context(settings.backend, threads=settings.threads)
     return experiment_for(settings, task or TASKS[settings.task].load(settings))
 
@@ -62,10 +62,8 @@ def experiment_for(settings: Settings, task: Task) -> Experiment:
 
 def model_fn_for(task: Task) -> ModelFn:
     model, input_spec = task.model, Batches.of(task.train.examples(0, 1), 1).element_spec
-    # TFF calls these inside tf.function, where AutoGraph warns of lambdas that it cannot parse.
-    metrics = [tf.autograph.experimental.do_not_convert(build) for build in model.metrics]
-    return lambda: tff.learning.models.from_keras_model(
-        model.build(), model.loss(), model.input_spec or input_spec, metrics=metrics
+    return lambda: keras_models.from_keras_model(
+        model.build(), model.loss(), model.input_spec or input_spec, model.metrics
     )
 
 

@@ -3,22 +3,23 @@
 import json
 import zipfile
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
+import keras
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_fedopt import files
+from tff_fedopt import files, model_files
 from tff_fedopt.errors import InputError
 from tff_fedopt.models.model import Model
 from tff_fedopt.tasks.task import Task
 
-ModelWeights: TypeAlias = tff.learning.models.ModelWeights
 
-
-def save(task: Task, weights: ModelWeights, folder: Path) -> None:
+def save(task: Task, weights: tff.learning.models.ModelWeights, folder: Path) -> None:
     trained = task.model.build()
-    weights.assign_weights_to(trained)
+    for variables, values in zip(_weights_of(trained), weights, strict=True):
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
     with files.replacing(folder / "model.keras") as draft:
         task.model.export(trained).save(draft)
     with files.replacing(folder / "model.json") as draft:
@@ -27,13 +28,39 @@ def save(task: Task, weights: ModelWeights, folder: Path) -> None:
         )
 
 
-def load_weights(model: Model, path: Path) -> ModelWeights:
-    """From a file that `save` wrote, or any with weights for the task's model."""
+def load_weights(model: Model, path: Path) -> tff.learning.models.ModelWeights:
+    """From a file that `save` wrote, in any release, or any with weights for the task's model."""
     if not path.is_file():
         raise InputError(f"--initial_weights names {path}, which is not a file.")
-    trained = model.build()
+    holder = model.export(model.build())
+    expected = _shapes(holder)
     try:
-        model.export(trained).load_weights(path)
-    except (ValueError, KeyError, OSError, zipfile.BadZipFile, tf.errors.OpError) as error:
+        if not model_files.is_of_keras_2(path):
+            holder.load_weights(path)
+        elif isinstance(holder, keras.Model):
+            holder = model_files.load_model(path)
+        else:
+            with model_files.upgraded(path) as readable:
+                holder.load_weights(readable)
+        if _shapes(holder) != expected:
+            raise ValueError(f"their shapes are {_shapes(holder)}, and not {expected}.")
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        OSError,
+        zipfile.BadZipFile,
+        tf.errors.OpError,
+    ) as error:
         raise InputError(f"{path} does not hold Keras weights for this model: {error}") from None
-    return ModelWeights.from_model(trained).convert_variables_to_arrays()
+    return tff.learning.models.ModelWeights(
+        *([variable.numpy() for variable in variables] for variables in _weights_of(holder))
+    )
+
+
+def _weights_of(model: Any) -> tuple[list[Any], list[Any]]:
+    return model.trainable_weights, model.non_trainable_weights
+
+
+def _shapes(model: Any) -> list[list[tuple[int, ...]]]:
+    return [[tuple(variable.shape) for variable in variables] for variables in _weights_of(model)]

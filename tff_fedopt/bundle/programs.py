@@ -11,7 +11,7 @@ import numpy as np
 
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.errors import InputError
-from tff_fedopt.runtime import structure
+from tff_fedopt.runtime import gpus, structure
 from tff_fedopt.runtime.keys import Keys
 from tff_fedopt.runtime.xla.runner import Devices, Layout, Runner, signature
 from tff_fedopt.runtime.xla.staging import Capacity
@@ -21,7 +21,7 @@ PLATFORMS = ("cuda", "cpu")
 
 def first_device(resident_bytes: int) -> Devices:
     jax.config.update("jax_enable_x64", True)
-    return Devices(jax.local_devices()[:1], resident_bytes=resident_bytes)
+    return Devices(gpus.jax_devices()[:1], resident_bytes=resident_bytes)
 
 
 def load(folder: Path, devices: Devices, keys: Keys) -> Runner:

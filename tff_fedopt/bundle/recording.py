@@ -12,7 +12,7 @@ import tensorflow_federated as tff
 from jax import export
 
 from tff_fedopt.bundle.programs import PLATFORMS
-from tff_fedopt.runtime import structure
+from tff_fedopt.runtime import gpus, structure
 from tff_fedopt.runtime.keys import Keys
 from tff_fedopt.runtime.xla.context import runner_for
 from tff_fedopt.runtime.xla.runner import Devices, signature
@@ -41,10 +41,10 @@ def record(
 
         return kernels
 
-    devices = Devices(jax.local_devices()[:1], resident_bytes=resident_bytes)
+    devices = Devices(gpus.jax_devices()[:1], resident_bytes=resident_bytes)
     runner = dataclasses.replace(runner_for(computation, devices, Keys(), compiler), frozen=True)
     runner.layout.width = width
-    with jax.experimental.enable_x64():
+    with jax.enable_x64():
         for _ in range(2):  # the first pass lets the shapes grow
             used.clear()
             for arguments in calls:

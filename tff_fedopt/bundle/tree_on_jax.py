@@ -13,7 +13,7 @@ def map_structure(function: Callable[..., Any], *structures: Any) -> Any:
 
 
 def unflatten_as(structure: Any, leaves: list[Any]) -> Any:
-    return tree_util.tree_structure(structure).unflatten(leaves)
+    return tree_util.tree_unflatten(tree_util.tree_structure(structure), leaves)
 
 
 def flatten_with_path(structure: Any) -> list[tuple[tuple[Any, ...], Any]]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tff_fedopt.cli import flags
-from tff_fedopt.installation import importing_tff
+from tff_fedopt.installation import import_tff
 from tff_fedopt.options import Option, counting
 from tff_fedopt.settings import resolve
 
@@ -27,7 +27,8 @@ def main(arguments: Sequence[str]) -> None:
     path = Path(
         folder or _BUNDLE.default.replace("EXPERIMENT_NAME", settings.experiment_name)
     ).expanduser()
-    with importing_tff():
-        from tff_fedopt.bundle.export import export
+    import_tff()
+    from tff_fedopt.bundle.export import export
+
     export(settings, path, chunk_size)
     print(f"Exported. Train with: python {path / 'run.py'}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tff_fedopt.cli import flags
-from tff_fedopt.installation import importing_tff
+from tff_fedopt.installation import import_tff
 from tff_fedopt.options import Settings
 from tff_fedopt.settings import resolve
 
@@ -23,8 +23,9 @@ def main(arguments: Sequence[str]) -> None:
 
 def train(given: Mapping[str, Any], renamed: Callable[[str], str] = str) -> None:
     def prepare(settings: Settings) -> Any:
-        with importing_tff():
-            from tff_fedopt.assembly import experiment
+        import_tff()
+        from tff_fedopt.assembly import experiment
+
         return experiment.prepare(settings)
 
     run_and_report(resolve.resolve(given), prepare, renamed)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
-Tensors = list[tf.Tensor]
+type Tensors = list[tf.Tensor]
 
 
 class Server(NamedTuple):

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tff_fedopt.client_work.corrections import Tensors
 
-Marks = dict[str, tf.Tensor]
+type Marks = dict[str, tf.Tensor]
 """By the position of such a weight, whether each of its rows has had a gradient."""
 
 

@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import tensorflow as tf
 import tensorflow_federated as tff
 
 from tff_fedopt import checks
 
-ClientWeighting: TypeAlias = str | tff.learning.ClientWeighting | Callable[[Any], tf.Tensor]
+type ClientWeighting = str | tff.learning.ClientWeighting | Callable[[Any], tf.Tensor]
 """`examples`, `tokens`, `uniform`, or a function from a batch to its weight."""
 
 

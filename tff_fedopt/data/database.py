@@ -17,7 +17,7 @@ from tff_fedopt.data.clients import Clients
 from tff_fedopt.data.official import OfficialFiles, damaged
 from tff_fedopt.errors import InputError
 
-Decode = Callable[[Sequence[bytes]], tuple[np.ndarray, ...]]
+type Decode = Callable[[Sequence[bytes]], tuple[np.ndarray, ...]]
 """From one client's serialised examples to its arrays."""
 
 

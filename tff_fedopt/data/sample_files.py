@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-Splits = Mapping[str, Mapping[str, Iterable[Mapping[str, Any]]]]
+type Splits = Mapping[str, Mapping[str, Iterable[Mapping[str, Any]]]]
 """Examples by split and client."""
 
 

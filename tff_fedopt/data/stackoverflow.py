@@ -15,7 +15,7 @@ from tff_fedopt.data.clients import Clients, digest
 from tff_fedopt.data.official import OfficialFiles, damaged
 from tff_fedopt.errors import InputError
 
-Encode = Callable[[tf.Tensor], Any]
+type Encode = Callable[[tf.Tensor], Any]
 """From serialised examples to `(x, y)`, in TensorFlow."""
 SPLITS = ("train", "heldout", "test")
 

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
-Node: TypeAlias = tf.compat.v1.NodeDef
+Node: TypeAlias = tf.compat.v1.NodeDef  # noqa: UP040 (also used as a value)
 
 
 def producer(reference: str) -> str:

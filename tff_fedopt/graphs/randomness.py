@@ -46,7 +46,7 @@ class Randomness:
     position: tf.Tensor | None = None
     sites: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 
-    def in_iteration(self, iteration: tf.Tensor) -> "Randomness":
+    def in_iteration(self, iteration: tf.Tensor) -> Randomness:
         return dataclasses.replace(self, seed=fold_in(self.seed, iteration))
 
     def next_seed(self, own_seed: int = 0) -> tf.Tensor:

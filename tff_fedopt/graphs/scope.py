@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -12,7 +11,7 @@ from tff_fedopt.graphs.randomness import Randomness
 from tff_fedopt.graphs.sequences import GraphSequence, Tensors
 from tff_fedopt.graphs.variables import Cell
 
-Value: TypeAlias = tf.Tensor | Cell | GraphSequence
+type Value = tf.Tensor | Cell | GraphSequence
 
 
 @dataclasses.dataclass
@@ -61,7 +60,7 @@ class Scope:
         element: sequences.Element,
         initial: Tensors,
         shapes: sequences.Shapes,
-        body: Callable[["Scope", Tensors, Tensors], Sequence[Value]],
+        body: Callable[[Scope, Tensors, Tensors], Sequence[Value]],
     ) -> Tensors:
         """Loops `body(scope, state, element)` over a sequence."""
         return self.nested(

@@ -8,9 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
-Tensors = list[tf.Tensor]
-Shapes = Sequence[tf.TensorShape]
-Step = Callable[[tf.Tensor, Tensors, Tensors], Tensors]
+type Tensors = list[tf.Tensor]
+type Shapes = Sequence[tf.TensorShape]
+type Step = Callable[[tf.Tensor, Tensors, Tensors], Tensors]
 """(index, state, the element's tensors) -> state."""
 
 

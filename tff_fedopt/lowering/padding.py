@@ -14,7 +14,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import core, export, lax
+from jax import export, lax
+from jax.extend import core
 
 from tff_fedopt import private
 from tff_fedopt.errors import LoweringError
@@ -26,7 +27,7 @@ is_symbolic = export.is_symbolic_dim
 _prefix_p = core.Primitive("prefix")
 _prefix_p.def_abstract_eval(lambda x, _, *, length: x.update(shape=(length, *x.shape[1:])))
 _nonzero_p = core.Primitive("nonzero")
-_nonzero_p.def_abstract_eval(lambda x, *, length: core.ShapedArray((length, x.ndim), jnp.int64))
+_nonzero_p.def_abstract_eval(lambda x, *, length: jax.core.ShapedArray((length, x.ndim), jnp.int64))
 
 
 def _new_length() -> Any:
@@ -71,7 +72,16 @@ _NEUTRAL: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["reduce_min", "reduce_and", "argmin"], _highest),
 }
 _KEEP_PREFIXES = {"broadcast_in_dim", "transpose", "squeeze", "iota", "gather", "dynamic_slice"}
-_KEEP_PREFIXES |= {"dynamic_update_slice", "bitcast_convert_type"}
+_KEEP_PREFIXES |= {"dynamic_update_slice", "bitcast_convert_type", "stack", "reshard"}
+_KEEP_PREFIXES |= {  # elementwise
+    *("abs", "add", "add_any", "sub", "mul", "div", "rem", "neg", "sign", "max", "min", "clamp"),
+    *("pow", "integer_pow", "square", "sqrt", "rsqrt", "cbrt", "exp", "exp2", "expm1", "log"),
+    *("log1p", "logistic", "erf", "erfc", "erf_inv", "lgamma", "digamma", "floor", "ceil", "round"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh"),
+    *("acosh", "atanh", "eq", "ne", "lt", "le", "gt", "ge", "is_finite", "not", "and", "or", "xor"),
+    *("shift_left", "shift_right_logical", "shift_right_arithmetic", "select_n", "copy"),
+    *("convert_element_type", "stop_gradient", "one_minus_square"),
+}
 
 
 class _Evaluator:
@@ -79,10 +89,9 @@ class _Evaluator:
         self._bounds: dict[str, int] = {}
         self._lengths: dict[str, Any] = {}
 
-    def run(self, closed: core.ClosedJaxpr, arguments: Sequence[Any]) -> list[Any]:
-        jaxpr = closed.jaxpr
+    def run(self, jaxpr: Any, arguments: Sequence[Any]) -> list[Any]:
         known = dict(
-            zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True)
+            zip([*jaxpr.constvars, *jaxpr.invars], [*jaxpr.consts, *arguments], strict=True)
         )
 
         def read(atom: Any) -> Any:
@@ -121,7 +130,7 @@ class _Evaluator:
         name, params = equation.primitive.name, equation.params
         avals = [atom.aval for atom in equation.invars]
         match name:
-            case "pjit" | "custom_jvp_call" | "closed_call":
+            case "jit" | "custom_jvp_call" | "closed_call":
                 return self.run(params.get("jaxpr") or params["call_jaxpr"], inputs)
             case "while":
                 return self._while(inputs, **params)
@@ -225,16 +234,9 @@ def _ignores_padding(
     along: dict[str, Any] = {
         "rev": params.get("dimensions"),
         "sort": [params.get("dimension")],
-        "top_k": [avals[0].ndim - 1],
+        "top_k": [params.get("axis")],
         "concatenate": [],
+        "split": [params.get("axis")],
+        "unstack": [params.get("axis")],
     }
-    if name in along:
-        return not set(along[name]).intersection(axes)
-    # What remains is elementwise, or is linear algebra on the last two axes.
-    aligned = all(
-        length in (1, result)
-        for aval in avals + outputs
-        for length, result in zip(aval.shape, outputs[0].shape, strict=False)
-    )
-    same_rank = all(aval.ndim in (0, outputs[0].ndim) for aval in avals + outputs)
-    return aligned and same_rank and name not in ("fft", "cholesky", "triangular_solve", "scan")
+    return name in along and not set(along[name]).intersection(axes)

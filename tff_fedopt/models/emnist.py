@@ -1,6 +1,6 @@
 """Models for 28 by 28 handwriting. The classifiers give logits."""
 
-import tensorflow as tf
+import keras
 from keras import layers
 
 from tff_fedopt.models.model import Model
@@ -8,9 +8,9 @@ from tff_fedopt.models.model import Model
 _IMAGE = (28, 28, 1)
 
 
-def cnn_dropout(classes: int) -> tf.keras.Model:
+def cnn_dropout(classes: int) -> keras.Model:
     """Reddi et al.'s CNN. The second ReLU follows the pooling: the same function, for less."""
-    return tf.keras.Sequential(
+    return keras.Sequential(
         [
             layers.Input(_IMAGE),
             layers.Conv2D(32, 3, activation="relu"),
@@ -26,9 +26,9 @@ def cnn_dropout(classes: int) -> tf.keras.Model:
     )
 
 
-def cnn(classes: int) -> tf.keras.Model:
+def cnn(classes: int) -> keras.Model:
     """McMahan et al.'s CNN."""
-    model = tf.keras.Sequential([layers.Input(_IMAGE)])
+    model = keras.Sequential([layers.Input(_IMAGE)])
     for filters in (32, 64):
         model.add(layers.Conv2D(filters, 5, padding="same"))
         model.add(layers.MaxPool2D())
@@ -38,11 +38,9 @@ def cnn(classes: int) -> tf.keras.Model:
     return model
 
 
-def _dense(classes: int, *hidden: int) -> tf.keras.Model:
+def _dense(classes: int, *hidden: int) -> keras.Model:
     stack = [layers.Dense(width, "relu") for width in hidden]
-    return tf.keras.Sequential(
-        [layers.Input(_IMAGE), layers.Flatten(), *stack, layers.Dense(classes)]
-    )
+    return keras.Sequential([layers.Input(_IMAGE), layers.Flatten(), *stack, layers.Dense(classes)])
 
 
 CLASSIFIERS = {
@@ -56,11 +54,11 @@ CLASSIFIERS = {
 def autoencoder() -> Model:
     """Reddi et al.'s. Their rates need the loss summed over the batch, where TFF takes the mean."""
 
-    def build() -> tf.keras.Model:
+    def build() -> keras.Model:
         widths = (1000, 500, 250, 30, 250, 500, 1000, 784)
         stack = [layers.Dense(width, None if width == 30 else "sigmoid") for width in widths]
-        return tf.keras.Sequential([layers.Input((784,)), *stack])
+        return keras.Sequential([layers.Input((784,)), *stack])
 
     return Model(
-        build, lambda: tf.keras.losses.MeanSquaredError("sum"), [tf.keras.metrics.MeanSquaredError]
+        build, lambda: keras.losses.MeanSquaredError("sum"), [keras.metrics.MeanSquaredError]
     )

@@ -17,7 +17,7 @@ def run(layer: layers.LSTM, inputs: tf.Tensor, places: tf.Tensor, grid: tf.Tenso
     Each row must be filled from step 0 without gaps. Keras adds up the recurrent kernel's gradient
     step by step; here it is one product over all tokens.
     """
-    kernel, recurrent, bias = layer.weights
+    kernel, recurrent, bias = map(tf.convert_to_tensor, layer.weights)
     units, steps, rows = layer.units, grid[0], grid[1]
 
     def spread(packed: tf.Tensor) -> tf.Tensor:
@@ -65,4 +65,4 @@ def run(layer: layers.LSTM, inputs: tf.Tensor, places: tf.Tensor, grid: tf.Tenso
 
         return tf.gather_nd(hs, places + tf.constant([1, 0], places.dtype)), gradient
 
-    return recur(tf.nn.bias_add(inputs @ kernel, bias), tf.convert_to_tensor(recurrent))
+    return recur(tf.nn.bias_add(inputs @ kernel, bias), recurrent)

@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from tff_fedopt.models.model import Model
 
-Build = Callable[[], tf.keras.Model]
+type Build = Callable[[], Any]
 
 
-class Ratio(tf.keras.metrics.Metric):
+class Ratio(keras.metrics.Metric):
     """The ratio of two sums, whose terms `terms(labels, predictions)` gives."""
 
     def __init__(self, name: str, terms: Callable[[tf.Tensor, tf.Tensor], tuple[Any, Any]]):
-        super().__init__(name)
+        super().__init__(name=name)
         self._terms = terms
-        self._sums = [self.add_weight(part, initializer="zeros") for part in ("above", "below")]
+        self._sums = [self.add_variable((), "zeros", name=part) for part in ("above", "below")]
 
     def update_state(
         self, y_true: tf.Tensor, y_pred: tf.Tensor, sample_weight: None = None
@@ -28,20 +29,23 @@ class Ratio(tf.keras.metrics.Metric):
         return tf.math.divide_no_nan(*self._sums)
 
 
-class Loss(tf.keras.losses.Loss):
+class Loss(keras.losses.Loss):
     """The mean, or the sum, of `terms(labels, predictions)`."""
 
     def __init__(self, terms: Callable[[tf.Tensor, tf.Tensor], tf.Tensor], *, summed: bool = False):
-        super().__init__("sum" if summed else "sum_over_batch_size")
-        self.call = terms
+        super().__init__()
+        self._terms, self._reduce = terms, tf.reduce_sum if summed else tf.reduce_mean
+
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: None = None) -> tf.Tensor:
+        return self._reduce(self._terms(y_true, y_pred))  # Keras's would turn indices into floats
 
 
 def classifier(build: Build, *, from_logits: bool = True) -> Model:
     """For labels that are class numbers."""
     return Model(
         build,
-        lambda: tf.keras.losses.SparseCategoricalCrossentropy(from_logits=from_logits),
-        [lambda: tf.keras.metrics.SparseCategoricalAccuracy(name="accuracy")],
+        lambda: keras.losses.SparseCategoricalCrossentropy(from_logits=from_logits),
+        [lambda: keras.metrics.SparseCategoricalAccuracy(name="accuracy")],
     )
 
 
@@ -51,5 +55,5 @@ def regressor(build: Build, deviation: float) -> Model:
     def halved_square(labels: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:
         return tf.square((tf.reshape(predictions, [-1]) - labels) / deviation) / 2
 
-    metrics = [tf.keras.metrics.RootMeanSquaredError, tf.keras.metrics.MeanAbsoluteError]
+    metrics = [keras.metrics.RootMeanSquaredError, keras.metrics.MeanAbsoluteError]
     return Model(build, lambda: Loss(halved_square), metrics)

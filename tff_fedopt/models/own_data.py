@@ -2,36 +2,35 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
+import keras
 import numpy as np
-import tensorflow as tf
 from keras import layers
 
-from tff_fedopt import plugins
+from tff_fedopt import keras_models, plugins
 from tff_fedopt.data.features import Encoding
 from tff_fedopt.errors import InputError
-from tff_fedopt.models import objectives
+from tff_fedopt.models import columns, objectives
 from tff_fedopt.models.model import Model
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 _ROWS_FOR_SCALING = 20_000
 
 
-def linear(shape: Shape, outputs: int) -> tf.keras.Model:
-    return tf.keras.Sequential([layers.Input(shape), layers.Flatten(), layers.Dense(outputs)])
+def linear(shape: Shape, outputs: int) -> keras.Model:
+    return keras.Sequential([layers.Input(shape), layers.Flatten(), layers.Dense(outputs)])
 
 
-def mlp(shape: Shape, outputs: int) -> tf.keras.Model:
+def mlp(shape: Shape, outputs: int) -> keras.Model:
     hidden = layers.Dense(64, "relu")
-    return tf.keras.Sequential(
-        [layers.Input(shape), layers.Flatten(), hidden, layers.Dense(outputs)]
-    )
+    return keras.Sequential([layers.Input(shape), layers.Flatten(), hidden, layers.Dense(outputs)])
 
 
-def cnn(shape: Shape, outputs: int) -> tf.keras.Model:
+def cnn(shape: Shape, outputs: int) -> keras.Model:
     if len(shape) not in (2, 3):
         raise InputError(f"--model=cnn needs images, but an example has shape {shape}.")
-    model = tf.keras.Sequential([layers.Input(shape), layers.Reshape((*shape[:2], -1))])
+    model = keras.Sequential([layers.Input(shape), layers.Reshape((*shape[:2], -1))])
     for filters in (16, 32, 32, 32, 32):
         model.add(layers.Conv2D(filters, 3, padding="same"))
         model.add(layers.MaxPool2D(padding="same"))
@@ -77,7 +76,7 @@ class Inputs:
 
 
 def model_for(name: str, inputs: Inputs, classes: int, training_labels: np.ndarray) -> Model:
-    """`name` is a default's, or a function `(input_shape, outputs) -> tf.keras.Model`."""
+    """`name` is a default's, or a function `(input_shape, outputs) -> keras.Model`."""
     if name == "auto":
         name = "cnn" if inputs.are_images else "mlp"
     body = _DEFAULTS.get(name) or plugins.function_named(name, "--model")
@@ -85,26 +84,29 @@ def model_for(name: str, inputs: Inputs, classes: int, training_labels: np.ndarr
     probe = _checked(body(inputs.shape, classes or 1), name, classes or 1)
     mean, deviation = float(training_labels.mean()), float(training_labels.std()) or 1.0
 
-    def build() -> tf.keras.Model:
-        source = layers.Input(inputs.shape, dtype=inputs.dtype)
+    def build() -> Any:
+        library = columns.library_of(probe)
+        source = library.layers.Input(inputs.shape, dtype=inputs.dtype)
         stack = [*front(), body(inputs.shape, classes or 1)]
-        value = tf.cast(source, tf.float32) if inputs.dtype != "float32" else source
-        for layer in stack if classes else [*stack, layers.Rescaling(deviation, mean)]:
+        value = library.ops.cast(source, "float32") if inputs.dtype != "float32" else source
+        for layer in stack if classes else [*stack, library.layers.Rescaling(deviation, mean)]:
             value = layer(value)
-        return tf.keras.Model(source, value)
+        return library.Model(source, value)
 
     if classes:
         model = objectives.classifier(build, from_logits=not _ends_in_softmax(probe))
     else:
         model = objectives.regressor(build, deviation)
     if encoding := inputs.encoding:
-        return dataclasses.replace(model, export=lambda trained: _taking_columns(trained, encoding))
+        return dataclasses.replace(
+            model, export=lambda trained: columns.taking_columns(trained, encoding)
+        )
     return model
 
 
-def _checked(model: object, name: str, outputs: int) -> tf.keras.Model:
-    if not isinstance(model, tf.keras.Model):
-        raise InputError(f"{name} must return a tf.keras.Model (Keras 2), but returned {model!r}.")
+def _checked(model: Any, name: str, outputs: int) -> Any:
+    if not isinstance(model, keras_models.MODELS):
+        raise InputError(f"{name} must return a Keras model, but returned {model!r}.")
     if not model.built or model.output_shape != (None, outputs):
         shape = model.output_shape if model.built else "unknown, for want of an Input layer"
         raise InputError(
@@ -113,28 +115,13 @@ def _checked(model: object, name: str, outputs: int) -> tf.keras.Model:
     return model
 
 
-def _ends_in_softmax(model: tf.keras.Model) -> bool:
+def _ends_in_softmax(model: Any) -> bool:
     last = model.layers[-1]
-    if isinstance(last, tf.keras.Model):
+    if isinstance(last, keras_models.MODELS):
         return _ends_in_softmax(last)
     activation = getattr(getattr(last, "activation", None), "__name__", "")
-    return isinstance(last, layers.Softmax) or activation in ("softmax", "softmax_v2", "sigmoid")
-
-
-def _taking_columns(trained: tf.keras.Model, encoding: Encoding) -> tf.keras.Model:
-    """`trained` behind the encoding, in plain Keras layers: it takes a dict of columns."""
-    columns = {name: layers.Input((1,), dtype="float64") for name in encoding.scales}
-    parts = []
-    if columns:  # all in one layer, since Keras takes quadratic time in the number of layers
-        means, deviations = np.transpose(list(encoding.scales.values())).tolist()
-        numbers = tf.concat(list(columns.values()), axis=1)
-        scaled = (numbers - means) / deviations  # Rescaling would round these to float32
-        filled = tf.where(tf.math.is_nan(scaled), tf.zeros_like(scaled), scaled)
-        parts.append(tf.cast(filled, tf.float32))
-    for name, vocabulary in encoding.vocabularies.items():
-        columns[name] = layers.Input((1,), dtype="string")
-        text = tf.strings.lower(tf.strings.strip(columns[name]), encoding="utf-8")
-        parts.append(
-            layers.StringLookup(vocabulary=vocabulary, output_mode="multi_hot")(text)[:, 1:]
-        )
-    return tf.keras.Model(columns, trained(tf.concat(parts, axis=1)))
+    return isinstance(last, columns.library_of(model).layers.Softmax) or activation in (
+        "softmax",
+        "softmax_v2",
+        "sigmoid",
+    )

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 
+import keras
 import tensorflow as tf
 from keras import layers
 
@@ -27,6 +28,9 @@ class Distort(layers.Layer):
         super().__init__()
         self._size, self._centre = (height, width), _centre(height, width)
 
+    def compute_output_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return shape[0], *self._size, shape[3]
+
     def call(self, images: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         if not training:
             return self._centre(images)
@@ -37,7 +41,7 @@ class Distort(layers.Layer):
         return tf.where(flipped, images[:, :, ::-1], images)
 
 
-def _conv(value: tf.Tensor, filters: int, size: int, stride: int = 1) -> tf.Tensor:
+def _conv(value: keras.KerasTensor, filters: int, size: int, stride: int = 1) -> keras.KerasTensor:
     return layers.Conv2D(
         filters,
         size,
@@ -45,19 +49,19 @@ def _conv(value: tf.Tensor, filters: int, size: int, stride: int = 1) -> tf.Tens
         padding="same",
         use_bias=False,
         kernel_initializer="he_normal",
-        kernel_regularizer=tf.keras.regularizers.l2(_L2),
+        kernel_regularizer=keras.regularizers.L2(_L2),
     )(value)
 
 
-def _norm(value: tf.Tensor) -> tf.Tensor:
+def _norm(value: keras.KerasTensor) -> keras.KerasTensor:
     return layers.GroupNormalization(_GROUPS)(value)
 
 
-def _activate(value: tf.Tensor) -> tf.Tensor:
+def _activate(value: keras.KerasTensor) -> keras.KerasTensor:
     return layers.ReLU()(_norm(value))
 
 
-def resnet(name: str, height: int, width: int, classes: int) -> tf.keras.Model:
+def resnet(name: str, height: int, width: int, classes: int) -> keras.Model:
     """Standardises each image. As in the paper's code, only the stem shrinks it."""
     images = layers.Input((height, width, 3))
     value = layers.LayerNormalization([1, 2, 3], 1e-6, center=False, scale=False)(images)
@@ -70,17 +74,17 @@ def resnet(name: str, height: int, width: int, classes: int) -> tf.keras.Model:
         value = layers.Add()([shortcut, branch])
     logits = layers.Dense(
         classes,
-        kernel_initializer=tf.keras.initializers.RandomNormal(stddev=0.01),
-        kernel_regularizer=tf.keras.regularizers.l2(_L2),
-        bias_regularizer=tf.keras.regularizers.l2(_L2),
+        kernel_initializer=keras.initializers.RandomNormal(stddev=0.01),
+        kernel_regularizer=keras.regularizers.L2(_L2),
+        bias_regularizer=keras.regularizers.L2(_L2),
     )(layers.GlobalAveragePooling2D()(_activate(value)))
-    return tf.keras.Model(images, logits)
+    return keras.Model(images, logits)
 
 
 def cifar_classifier(name: str, height: int, width: int, classes: int, distort: bool) -> Model:
-    def behind(crop: Callable[[int, int], layers.Layer], body: tf.keras.Model) -> tf.keras.Model:
-        images = layers.Input(_IMAGE, dtype=tf.uint8)
-        return tf.keras.Model(images, body(crop(height, width)(tf.cast(images, tf.float32))))
+    def behind(crop: Callable[[int, int], layers.Layer], body: keras.Model) -> keras.Model:
+        images = layers.Input(_IMAGE, dtype="uint8")
+        return keras.Model(images, body(crop(height, width)(keras.ops.cast(images, "float32"))))
 
     model = objectives.classifier(
         lambda: behind(Distort if distort else _centre, resnet(name, height, width, classes))

@@ -1,7 +1,9 @@
 """Reddi et al.'s model that predicts tags."""
 
 from collections.abc import Callable
+from typing import Any
 
+import keras
 import tensorflow as tf
 from keras import layers
 
@@ -14,8 +16,11 @@ class BagOfWords(layers.Layer):
 
     def __init__(self, words: int, units: int):
         super().__init__()
-        self.kernel = self.add_weight("kernel", (words, units), initializer="glorot_uniform")
-        self.bias = self.add_weight("bias", (units,), initializer="zeros")
+        self.kernel = self.add_weight((words, units), "glorot_uniform", name="kernel")
+        self.bias = self.add_weight((units,), "zeros", name="bias")
+
+    def compute_output_shape(self, shapes: Any) -> tuple[int | None, int]:
+        return shapes[0][0], self.bias.shape[0]
 
     def call(self, bag: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         words, amounts = bag
@@ -50,13 +55,13 @@ def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
 def tag_predictor(words: int, tags: int) -> Model:
     """Logistic regression. The loss is the mean over tags, summed over the batch."""
 
-    def build() -> tf.keras.Model:
-        bag = layers.Input((None,), dtype=tf.int32), layers.Input((None,))
-        return tf.keras.Model(bag, BagOfWords(words, tags)(bag))
+    def build() -> keras.Model:
+        bag = layers.Input((None,), dtype="int32"), layers.Input((None,))
+        return keras.Model(bag, BagOfWords(words, tags)(bag))
 
-    def export(trained: tf.keras.Model) -> tf.keras.Model:
-        dense = tf.keras.Sequential([layers.Input((words,)), layers.Dense(tags)])
-        dense.layers[0].kernel, dense.layers[0].bias = trained.weights
+    def export(trained: keras.Model) -> keras.Model:
+        dense = keras.Sequential([layers.Input((words,)), layers.Dense(tags)])
+        dense.set_weights(trained.get_weights())
         return dense
 
     def precision(labels: tf.Tensor, logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

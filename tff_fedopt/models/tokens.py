@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import keras
 import tensorflow as tf
 from keras import layers
 
@@ -14,30 +15,25 @@ from tff_fedopt.models.objectives import Loss, Ratio
 PADDING = 0
 
 
-def next_word(vocabulary: int) -> tf.keras.Model:
-    return tf.keras.Sequential(
-        [
-            layers.Input((None,), dtype=tf.int32),
-            layers.Embedding(vocabulary, 96, mask_zero=True),
-            layers.LSTM(670, return_sequences=True),
-            layers.Dense(96),
-            layers.Dense(vocabulary),
-        ]
-    )
+def next_word(vocabulary: int) -> keras.Model:
+    embedding, recurrent = layers.Embedding(vocabulary, 96), layers.LSTM(670, return_sequences=True)
+    return _on_tokens(embedding, recurrent, layers.Dense(96), layers.Dense(vocabulary))
 
 
-def next_character(vocabulary: int) -> tf.keras.Model:
-    return tf.keras.Sequential(
-        [
-            layers.Input((None,), dtype=tf.int32),
-            layers.Embedding(vocabulary, 8, mask_zero=True),
-            *(
-                layers.LSTM(256, kernel_initializer="he_normal", return_sequences=True)
-                for _ in range(2)
-            ),
-            layers.Dense(vocabulary),
-        ]
-    )
+def next_character(vocabulary: int) -> keras.Model:
+    embedding, options = layers.Embedding(vocabulary, 8), {"kernel_initializer": "he_normal"}
+    stack = [layers.LSTM(256, return_sequences=True, **options) for _ in range(2)]
+    return _on_tokens(embedding, *stack, layers.Dense(vocabulary))
+
+
+def _on_tokens(*stack: layers.Layer) -> keras.Model:
+    """Each LSTM is given the mask itself: in Keras 3.16 the first would not pass it on."""
+    value = tokens = layers.Input((None,), dtype="int32")
+    real = keras.ops.not_equal(tokens, PADDING)
+    for layer in stack:
+        layer.supports_masking = True  # or it warns of that
+        value = layer(value, mask=real) if isinstance(layer, layers.LSTM) else layer(value)
+    return keras.Model(tokens, value)
 
 
 class Predictions(NamedTuple):
@@ -48,18 +44,19 @@ class Predictions(NamedTuple):
     logits: tf.Tensor
 
 
-class Packed(tf.keras.Model):
+class Packed(keras.Model):
     """Runs `plain`, an embedding followed by LSTMs and dense layers, on real tokens alone."""
 
-    def __init__(self, plain: tf.keras.Model):
+    def __init__(self, plain: keras.Model):
         super().__init__()
         self.plain, self.built = plain, True
 
     def call(self, tokens: tf.Tensor) -> Predictions:
         real = tf.not_equal(tokens, PADDING)
         places = tf.cast(tf.where(real), tf.int32)
-        value = tf.gather(self.plain.layers[0].embeddings, tf.gather_nd(tokens, places))
-        for layer in self.plain.layers[1:]:
+        _, embedding, *stack = self.plain.layers
+        value = tf.gather(embedding.embeddings.value, tf.gather_nd(tokens, places))
+        for layer in stack:
             if isinstance(layer, layers.LSTM):
                 value = lstm.run(layer, value, places[:, ::-1], tf.shape(tokens)[::-1])
             else:
@@ -88,9 +85,9 @@ def mean_over_positions(labels: tf.Tensor, predicted: Predictions) -> tf.Tensor:
     return cross_entropy(predicted.logits, tf.gather_nd(labels, predicted.places), weights)
 
 
-class TokenCount(tf.keras.metrics.Sum):
+class TokenCount(keras.metrics.Sum):
     def __init__(self) -> None:
-        super().__init__("num_tokens", tf.int64)
+        super().__init__("num_tokens", "int64")
 
     def update_state(self, y_true: tf.Tensor, y_pred: Any, sample_weight: None = None) -> None:
         super().update_state(tf.math.count_nonzero(y_true))
@@ -111,7 +108,7 @@ def _is_argmax(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
 
 
 def token_predictor(
-    plain: Callable[[], tf.keras.Model], accuracies: Mapping[str, Sequence[int]]
+    plain: Callable[[], keras.Model], accuracies: Mapping[str, Sequence[int]]
 ) -> Model:
     """Each accuracy skips padding and its own tokens."""
     metrics = [

@@ -5,13 +5,13 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import tensorflow_federated as tff
 
 from tff_fedopt import checks
+from tff_fedopt.runtime import gpus
+from tff_fedopt.runtime.keys import Keys
 from tff_fedopt.runtime.stock import StockContext
 from tff_fedopt.runtime.threads import ThreadsContext
-from tff_fedopt.runtime.xla.context import XlaContext
 
 
 def create_context(
@@ -22,12 +22,14 @@ def create_context(
         return _stock_context()
     host = ThreadsContext(threads, seed)
     if backend == "xla" or (backend == "auto" and _has_gpu()):
+        from tff_fedopt.runtime.xla.context import XlaContext
+
         return XlaContext(host, fall_back=backend == "auto")
     return host
 
 
 def _has_gpu() -> bool:
-    return jax.default_backend() == "gpu"
+    return bool(gpus.usable()) and gpus.jax_devices()[0].platform == "gpu"
 
 
 def set_execution_context(
@@ -49,7 +51,7 @@ def using(backend: str | None) -> Iterator[Any]:
     """Installs `backend` for a block; `None` keeps a context of ours, and otherwise is `auto`."""
     stack = tff.framework.get_context_stack()
     context = stack.current
-    if backend or not isinstance(context, ThreadsContext | XlaContext | StockContext):
+    if backend or not isinstance(getattr(context, "keys", None), Keys):
         context = _shared_context(backend or "auto")
     with stack.install(context):
         yield context

@@ -2,12 +2,10 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
-
-Made = TypeVar("Made")
+from typing import Any
 
 
-class ByComputation(Generic[Made]):
+class ByComputation[Made]:
     """Keyed by identity, since hashing a computation serialises it."""
 
     def __init__(self, make: Callable[[Any], Made]):

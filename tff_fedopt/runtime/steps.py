@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import tensorflow_federated as tff
 
@@ -77,10 +77,7 @@ def needs_of(steps: Sequence[Step], results: Iterable[Slot] = ()) -> list[Slot]:
     return [slot for slot in dict.fromkeys(used) if slot not in made]
 
 
-AnyStep = TypeVar("AnyStep", bound=Step)
-
-
-def live_steps(steps: Sequence[AnyStep], results: Iterable[Slot]) -> list[AnyStep]:
+def live_steps[AnyStep: Step](steps: Sequence[AnyStep], results: Iterable[Slot]) -> list[AnyStep]:
     needed, live = set(results), []
     for step in reversed(steps):
         if needed.intersection(step.outputs):

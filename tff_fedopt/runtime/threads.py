@@ -18,7 +18,7 @@ from tff_fedopt.runtime.segments import Stage, stages_of
 from tff_fedopt.runtime.steps import Slot
 from tff_fedopt.runtime.sums import Sums
 
-Known = dict[Slot, Any]
+type Known = dict[Slot, Any]
 
 
 class ThreadsContext(tff.framework.SyncContext):

@@ -11,7 +11,7 @@ from tff_fedopt.graphs.scope import Scope, Value
 from tff_fedopt.runtime import values
 from tff_fedopt.runtime.steps import Call, Constant, Loop, Map, Reduce, Slot, Step
 
-Known = dict[Slot, Value]
+type Known = dict[Slot, Value]
 
 
 def trace(scope: Scope, steps: Iterable[Step], known: Known) -> Known:

@@ -134,8 +134,8 @@ def _listed(element_type: tff.Type, items: Sequence[Any]) -> tf.data.Dataset:
     )
 
     def parse(*row: tf.Tensor) -> Any:
-        tensors = map(tf.io.parse_tensor, row, [spec.dtype for spec in specs])
-        shaped = map(tf.ensure_shape, tensors, [spec.shape for spec in specs])
+        tensors = map(tf.io.parse_tensor, row, [spec.dtype for spec in specs], strict=True)
+        shaped = map(tf.ensure_shape, tensors, [spec.shape for spec in specs], strict=True)
         return as_element(element_type, shaped)
 
     return tf.data.Dataset.from_tensor_slices(columns).map(

@@ -4,18 +4,17 @@ import contextlib
 import functools
 import logging
 import os
-import shutil
-import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tqdm
 
 from tff_fedopt.errors import InputError
+from tff_fedopt.runtime import gpus
 from tff_fedopt.studies import sources
 from tff_fedopt.studies.trial import Trial, stop_trial
 
-Perform = Callable[..., list[dict[str, Any]]]
+type Perform = Callable[..., list[dict[str, Any]]]
 """From trials, and `Trial.perform`'s options, to their results."""
 _CONNECT_SECONDS = 15
 _STOP_SECONDS = 10
@@ -93,11 +92,11 @@ def _connect(scheduler: str | None, workers: int | None, cleanup: contextlib.Exi
 def _local_cluster(workers: int | None) -> Any:
     import distributed
 
-    gpus = _gpus()
+    cards = gpus.usable()
     loopback = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
     specs = {}
-    for number in range(workers or len(gpus) or len(os.sched_getaffinity(0))):
-        environment = {"CUDA_VISIBLE_DEVICES": gpus[number % len(gpus)]} if gpus else {}
+    for number in range(workers or len(cards) or len(os.sched_getaffinity(0))):
+        environment = {"CUDA_VISIBLE_DEVICES": cards[number % len(cards)]} if cards else {}
         options = {
             "nthreads": 1,
             "memory_limit": 0,
@@ -108,17 +107,3 @@ def _local_cluster(workers: int | None) -> Any:
         specs[number] = {"cls": distributed.Nanny, "options": loopback | options}
     scheduler = {"cls": distributed.Scheduler, "options": loopback | {"port": 0}}
     return distributed.SpecCluster(specs, scheduler, silence_logs=logging.ERROR)
-
-
-def _gpus() -> list[str]:
-    """Asking JAX would take a GPU's memory from the workers."""
-    if "CUDA_VISIBLE_DEVICES" in os.environ:
-        return [
-            name for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name not in ("", "-1")
-        ]
-    if not shutil.which("nvidia-smi"):
-        return []
-    listing = subprocess.run(
-        ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True
-    )
-    return [] if listing.returncode else listing.stdout.split()

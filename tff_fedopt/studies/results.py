@@ -24,7 +24,7 @@ class Run:
     metrics: pd.DataFrame
 
     @classmethod
-    def read(cls, folder: Path) -> "Run":
+    def read(cls, folder: Path) -> Run:
         metrics = pd.read_csv(folder / "experiment.metrics.csv", index_col="round_num")
         metrics.columns = metrics.columns.str.replace("sparse_categorical_", "")
         return cls(json.loads((folder / "summary.json").read_text()), metrics)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import cachetools
 
-from tff_fedopt.installation import importing_tff
+from tff_fedopt.installation import import_tff
 from tff_fedopt.options import Settings
 from tff_fedopt.settings import resolve
 from tff_fedopt.studies import sources
@@ -23,8 +23,8 @@ _OF_EXPERIMENT = [*(name for name in resolve.DECIDING if name not in RATES), "ba
 
 def experiment(settings: Settings, save_model: bool) -> Experiment:
     """Algorithms share a task, and trials that differ only in their rates an experiment."""
-    with importing_tff():
-        from tff_fedopt.assembly.experiment import prepare
+    import_tff()
+    from tff_fedopt.assembly.experiment import prepare
 
     folder = Path(settings.root_output_dir)
     # A task fits some defaults to its data, so it matters which settings the user gave.

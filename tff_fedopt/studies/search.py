@@ -12,7 +12,7 @@ from tff_fedopt import seeds
 from tff_fedopt.errors import InputError
 
 MAX_POINTS = 10_000
-Point = dict[str, Any]
+type Point = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Axis:
     is_range: bool = False
 
     @classmethod
-    def parse(cls, text: str, read: Callable[[str, str], Any]) -> "Axis":
+    def parse(cls, text: str, read: Callable[[str, str], Any]) -> Axis:
         """`NAME=A,B,C` or `NAME=LOW..HIGH`; `read(name, text)` gives one value."""
         name, _, listed = text.removeprefix("--").partition("=")
         if not listed:
@@ -38,7 +38,7 @@ class Axis:
 
     def draw(self, rng: np.random.Generator) -> Any:
         if not self.is_range:
-            return self.values[rng.integers(len(self.values))]
+            return self.values[int(rng.integers(len(self.values)))]
         value = math.exp(rng.uniform(*np.log(self.values)))
         return round(value) if isinstance(self.values[0], int) else float(f"{value:.3g}")
 

@@ -11,7 +11,7 @@ from tff_fedopt import files
 from tff_fedopt.errors import InputError
 from tff_fedopt.options import Settings
 
-Stamps = dict[str, str]
+type Stamps = dict[str, str]
 _NAME = "sources.json"
 
 

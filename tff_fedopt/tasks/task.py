@@ -9,7 +9,7 @@ from tff_fedopt.data.clients import Clients
 from tff_fedopt.models.model import Model
 from tff_fedopt.options import Option, Settings
 
-Presets = Mapping[str, Mapping[str, Any]]
+type Presets = Mapping[str, Mapping[str, Any]]
 """Settings by algorithm; those under `all` apply to every one."""
 
 

@@ -15,7 +15,7 @@ from tff_fedopt.errors import InputError
 
 MEMORY_BYTES = 1 << 30
 _MAX_CLIENT_BYTES = 10**9  # SQLite's limit on one value
-Leaves = list[np.ndarray]
+type Leaves = list[np.ndarray]
 
 
 class ClientStore:

@@ -7,7 +7,7 @@ from tff_fedopt.errors import DivergedError
 
 ROLLBACKS_IN_A_ROW = 5
 WINDOW = 10
-Health = Sequence[int]
+type Health = Sequence[int]
 """Of one round: whether it was rolled back, and its valid and non-finite clients."""
 
 

@@ -56,7 +56,7 @@ class Rounds:
             self._weigh(range(len(federation.ids)))
             self._total_weight = float(self._weights.sum(dtype=np.float64))
 
-    def until(self, last_round: int) -> Generator[FinishedRound, None, None]:
+    def until(self, last_round: int) -> Generator[FinishedRound]:
         """Yields each round, and reads the next one's data meanwhile."""
         with concurrent.futures.ThreadPoolExecutor(1, "tff-fedopt-data") as reader:
             upcoming = reader.submit(self.federation.cohort, self.done + 1)

@@ -7,7 +7,7 @@ from typing import Any
 
 from tff_fedopt import files
 
-Row = Mapping[str, Any]
+type Row = Mapping[str, Any]
 
 
 def flatten(metrics: Any, prefix: str = "") -> dict[str, Any]:

@@ -25,7 +25,7 @@ class ChangedRows(NamedTuple):
     slots: tf.Tensor
 
     @classmethod
-    def of(cls, original: tf.Tensor) -> "ChangedRows":
+    def of(cls, original: tf.Tensor) -> ChangedRows:
         height, width = original.shape
         unset = tf.raw_ops.Empty(shape=[height + 1, width], dtype=tf.float32)
         changes = tf.raw_ops.InplaceUpdate(x=unset, i=[0], v=tf.zeros([1, width]))
@@ -43,7 +43,7 @@ class ChangedRows(NamedTuple):
         total = own_zeros([height, self.original.shape[1]], tf.float32)
         return _add_product(total, *self, *self._entries(rows, targets, height, factors))[0]
 
-    def minus(self, rows: tf.Tensor, values: tf.Tensor, picks: Any, factors: Any) -> "ChangedRows":
+    def minus(self, rows: tf.Tensor, values: tf.Tensor, picks: Any, factors: Any) -> ChangedRows:
         """With `factors[i] * values[picks[i]]` taken from row `rows[i]`, for each `i`."""
         values = tf.ensure_shape(values, [None, self.original.shape[1]])
         entries = self._entries(rows, picks, tf.shape(values)[0], factors)

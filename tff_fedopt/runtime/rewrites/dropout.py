@@ -6,17 +6,34 @@ import math
 import tensorflow as tf
 
 from tff_fedopt.graphs.editing import Editor
+from tff_fedopt.graphs.nodes import Node
 
 _FEWEST_NUMBERS = 4000  # for one example; fewer do not repay loading Numba
 
 
 def draw_faster(editor: Editor) -> None:
-    for node in [node for node in editor.nodes if node.op == "StatelessRandomUniform"]:
+    for node in list(editor.nodes):
+        if not (seed := _philox_seed(editor, node)):
+            continue
         drawn = editor.spec(editor.output(node))
         known_sizes = filter(None, drawn.shape if drawn.shape.rank else ())
         if drawn.dtype == tf.float32 and math.prod(known_sizes) >= _FEWEST_NUMBERS:
             from tff_fedopt.runtime.native import uniform
 
-            editor.replace(
-                node, *editor.add(functools.partial(uniform.draw, drawn.shape), node.input[:2])
-            )
+            draw = functools.partial(uniform.draw, drawn.shape)
+            editor.replace(node, *editor.add(draw, [node.input[0], seed]))
+
+
+def _philox_seed(editor: Editor, node: Node) -> str | None:
+    """Keras 3 draws with the second op, from the key and counter that the first would derive."""
+    if node.op == "StatelessRandomUniform":
+        return node.input[1]
+    if node.op != "StatelessRandomUniformV2":
+        return None
+    key = editor.maker(node.input[1], "StatelessRandomGetKeyCounter")
+    counter = editor.maker(node.input[2], "StatelessRandomGetKeyCounter")
+    algorithm = editor.maker(node.input[3], "Const")
+    if key is None or key is not counter or algorithm is None:
+        return None
+    number = tf.make_ndarray(algorithm.attr["value"].tensor)
+    return None if number == tf.random.Algorithm.THREEFRY.value else key.input[0]

@@ -12,7 +12,7 @@ import tensorflow_federated as tff
 
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.errors import LoweringError
-from tff_fedopt.runtime import values
+from tff_fedopt.runtime import gpus, values
 from tff_fedopt.runtime.compiled import ByComputation
 from tff_fedopt.runtime.threads import ThreadsContext
 from tff_fedopt.runtime.xla import compilation_cache
@@ -38,7 +38,7 @@ class XlaContext(tff.framework.SyncContext):
     ):
         compilation_cache.enable()
         self._host, self._fall_back, self.keys = host, fall_back, host.keys
-        self._devices = devices or Devices(jax.local_devices())
+        self._devices = devices or Devices(gpus.jax_devices())
         self._routes = ByComputation(lambda comp: _Route(on_host=not _takes_client_data(comp)))
         self.name, self.device = "xla", self._devices.description
 
@@ -48,7 +48,7 @@ class XlaContext(tff.framework.SyncContext):
             try:
                 if route.runner is None:
                     route.runner = runner_for(comp, self._devices, self.keys, _jitted)
-                with jax.experimental.enable_x64():
+                with jax.enable_x64():
                     return route.runner(arg)
             except LoweringError as error:
                 if not self._fall_back:

@@ -20,7 +20,7 @@ from tff_fedopt.runtime.segments import Segment, Stage, stages_of
 from tff_fedopt.runtime.steps import Slot
 from tff_fedopt.runtime.xla.runner import Layout
 
-Function = Callable[..., list[Any]]
+type Function = Callable[..., list[Any]]
 
 
 def programs_of(computation: tff.Computation) -> tuple[Layout, dict[str, Function]]:

@@ -14,7 +14,7 @@ from tff_fedopt.runtime import structure
 from tff_fedopt.runtime.keys import Keys
 from tff_fedopt.runtime.xla.staging import Capacity, Stager, rounded_up
 
-Kernels = Callable[[str, list[Any]], Sequence[Any]]
+type Kernels = Callable[[str, list[Any]], Sequence[Any]]
 """Runs the named program on flat arguments."""
 _WIDEST = {"cpu": 2, "gpu": 128}
 """Clients at once on one device. Wider chunks pad more, and a CPU gains nothing from them."""

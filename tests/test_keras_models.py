@@ -1,0 +1,193 @@
+"""`from_keras_model`, against eager Keras."""
+
+import subprocess
+import sys
+
+import helpers
+import keras
+import numpy as np
+import pytest
+import stored_inputs
+import tensorflow as tf
+import tensorflow_federated as tff
+
+import tff_fedopt
+from tff_fedopt import InputError
+
+SPEC = tf.TensorSpec([None, 6]), tf.TensorSpec([None], tf.int64)
+CLIENTS = helpers.blobs((21, 5, 12))
+LIBRARIES = pytest.mark.parametrize("library", [keras, tf.keras], ids=["keras_3", "keras_2"])
+BACKENDS = pytest.mark.parametrize("backend", ["threads", "xla"])
+BUILDERS = {
+    "ours": lambda model_fn: tff_fedopt.build_fed_avg(model_fn, client_learning_rate=0.1),
+    "stock": lambda model_fn: tff.learning.algorithms.build_weighted_fed_avg(
+        model_fn, tff.learning.optimizers.build_sgdm(0.1)
+    ),
+}
+
+
+def cross_entropy(library):
+    return library.losses.SparseCategoricalCrossentropy(from_logits=True)
+
+
+def network(library):
+    layers, activity = library.layers, "l1" if library is keras else None
+    return library.Sequential(
+        [
+            layers.Input((6,)),
+            layers.Dense(8, kernel_regularizer="l2", activity_regularizer=activity),
+            layers.BatchNormalization(),
+            layers.Reshape((2, 4)),
+            layers.GRU(4),
+            layers.Dense(3),
+        ]
+    )
+
+
+def eager_round(model, loss_fn):
+    """FedAvg's mean trainable weights and statistics, and the mean loss."""
+    start, results, losses = model.get_weights(), [], []
+    for dataset in helpers.datasets(CLIENTS):
+        model.set_weights(start)
+        for x, y in dataset:
+            with tf.GradientTape() as tape:
+                loss = loss_fn(y, model(x, training=True))
+                total = loss + sum(model.losses)
+            weights = model.trainable_weights
+            for weight, gradient in zip(weights, tape.gradient(total, weights), strict=True):
+                weight.assign_sub(0.1 * gradient)
+            losses += [float(loss)] * len(y)
+        results.append([[w.numpy() for w in ws] for ws in (weights, model.non_trainable_weights)])
+    sizes = [len(y) for _, y in CLIENTS]
+    return *tf.nest.map_structure(lambda *w: np.average(w, 0, sizes), *results), np.mean(losses)
+
+
+@LIBRARIES
+@BACKENDS
+@pytest.mark.parametrize("builder", BUILDERS)
+def test_a_round_is_what_eager_keras_gives(library, backend, builder):
+    tff_fedopt.set_execution_context(backend)
+    process = BUILDERS[builder](
+        lambda: tff_fedopt.from_keras_model(network(library), cross_entropy(keras), SPEC)
+    )
+    state, model = process.initialize(), network(library)
+    weights = process.get_model_weights(state)
+    variables = model.trainable_weights + model.non_trainable_weights
+    for variable, value in zip(variables, [*weights[0], *weights[1]], strict=True):
+        variable.assign(value)
+    trainable, statistics, loss = eager_round(model, cross_entropy(library))
+    state, metrics = process.next(state, helpers.datasets(CLIENTS))
+    helpers.assert_close(process.get_model_weights(state).trainable, trainable, 1e-4)
+    if builder == "ours":
+        helpers.assert_close(process.get_model_weights(state).non_trainable, statistics, 1e-4)
+    expected = {"loss": loss, "num_examples": 38, "num_batches": 6}
+    assert metrics["client_work"]["train"] == pytest.approx(expected, rel=1e-4)
+
+
+@LIBRARIES
+def test_several_outputs_and_metrics_of_either_keras(library):
+    def build():
+        source = library.Input((6,))
+        return library.Model(source, [library.layers.Dense(1)(source) for _ in range(2)])
+
+    x = CLIENTS[0][0]
+    labels, losses = (x[:, :1], x[:, 1:2]), [keras.losses.Huber(), tf.keras.losses.LogCosh()]
+    spec, model = (SPEC[0], (tf.TensorSpec([None, 1]),) * 2), build()
+    adapted = tff_fedopt.from_keras_model(model, losses, spec, loss_weights=[2.0, 0.5])
+    first, second = (loss(y, p) for loss, y, p in zip(losses, labels, model(x), strict=True))
+    assert float(adapted.forward_pass((x, labels)).loss) == pytest.approx(2 * first + second / 2)
+
+    def model_fn():
+        metrics = [keras.metrics.AUC(name="three"), lambda: tf.keras.metrics.AUC(name="two")]
+        model = library.Sequential([library.layers.Dense(1, "sigmoid")])  # which is not built yet
+        spec = {"x": SPEC[0], "y": tf.TensorSpec([None, 1])}
+        return tff_fedopt.from_keras_model(model, keras.losses.BinaryCrossentropy(), spec, metrics)
+
+    y, expected = (x[:, :1] + x[:, 1:2] > 0).astype("f"), keras.metrics.AUC()
+    weights = tff.learning.models.ModelWeights([np.eye(6, 1, dtype="f"), np.zeros(1, "f")], [])
+    data = [tff_fedopt.Batches.of({"x": x[s], "y": y[s]}, 4) for s in (slice(9), slice(9, None))]
+    found = tff_fedopt.build_fed_eval(model_fn)(weights, data).metrics
+    assert found["three"] == found["two"] == pytest.approx(expected(y, tf.sigmoid(x[:, :1])))
+
+
+class UnseededDropout(keras.layers.Layer):
+    def call(self, x):
+        return keras.random.dropout(x, 0.5)
+
+
+@BACKENDS
+@pytest.mark.parametrize("dropout", [lambda: keras.layers.Dropout(0.5, seed=1), UnseededDropout])
+def test_weights_and_dropout_follow_the_seed_and_differ_by_client_and_round(backend, dropout):
+    def model_fn():
+        stack = [keras.Input((64,)), dropout(), keras.layers.Dense(1, use_bias=False)]
+        spec = tf.TensorSpec([None, 64]), tf.TensorSpec([None, 1])
+        return tff_fedopt.from_keras_model(
+            keras.Sequential(stack), keras.losses.MeanAbsoluteError(), spec
+        )
+
+    def kernels(seed):
+        process = tff_fedopt.build_fed_avg(model_fn, client_learning_rate=1.0, seed=seed)
+        clients = dict.fromkeys("ab", (np.ones((1, 64), "f"), np.full((1, 1), 1e6, "f")))
+        states = [process.initialize()]
+        options = {"rounds": 2, "batch_size": 1, "backend": backend}
+        tff_fedopt.simulate(process, clients, on_round=lambda _, s, m: states.append(s), **options)
+        assert not states[0].global_model_weights.non_trainable
+        return np.array([state.global_model_weights.trainable[0][:, 0] for state in states])
+
+    first, again, other = map(kernels, (0, 0, 1))
+    np.testing.assert_array_equal(first, again)
+    kept, other_kept = (np.diff(k, axis=0).round() for k in (first, other))  # by how many clients
+    assert set(kept.flat) == {0, 1, 2} and (kept[0] != kept[1]).any()
+    assert (first[0] != other[0]).all() and (kept != other_kept).any()
+
+
+def test_weights_set_in_a_keras_3_model_fn_are_the_initial_ones():
+    kernel = np.arange(18, dtype="f").reshape(6, 3)
+
+    def model_fn():
+        model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(3, use_bias=False)])
+        model.set_weights([kernel])
+        return tff_fedopt.from_keras_model(model, cross_entropy(keras), SPEC)
+
+    weights = BUILDERS["ours"](model_fn).initialize().global_model_weights
+    helpers.assert_identical(weights.trainable, [kernel])
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model": print}, "model must be a keras.Model"),
+        ({"loss": "mse"}, "instance of a Keras loss class"),
+        ({"loss_weights": [1.0]}, "needs a list of losses"),
+        ({"input_spec": SPEC[0]}, r"input_spec must be \(x, y\)"),
+        ({"metrics": ["accuracy"]}, "one is 'accuracy'"),
+        ({"metrics": [keras.metrics.MeanSquaredError] * 2}, "names of their own"),
+    ],
+)
+def test_a_bad_argument_is_named(changes, message):
+    given = {"model": network(keras), "loss": cross_entropy(keras), "input_spec": SPEC}
+    with pytest.raises(InputError, match=message):
+        tff_fedopt.from_keras_model(**given | changes)
+
+
+def test_keras_on_another_backend_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    done = helpers.run_command("train", "--task=digits", cwd=tmp_path)
+    assert done.returncode == 2 and "Set KERAS_BACKEND=tensorflow" in done.stderr
+
+
+def test_a_saved_model_needs_only_keras_3(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TF_USE_LEGACY_KERAS")
+    stored_inputs.write(tmp_path)
+    results = helpers.train(tmp_path, **stored_inputs.RUNS["table"], total_rounds=20)
+    program = f"""
+import sys
+sys.modules["tff_fedopt"] = sys.modules["tf_keras"] = None
+import keras, pandas as pd
+model = keras.models.load_model("{results}/model.keras")
+rows = pd.DataFrame(dict(age=[21.0, 79.0], ward="ICU", admitted=19730.0))
+print(model.predict({{name: rows[name].to_numpy() for name in model.input}}, verbose=0).argmax(1))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout == "[0 1]\n" and "Warning" not in done.stderr, done.stderr

@@ -1,0 +1,90 @@
+"""A table's encoding as plain Keras operations, so that a saved model needs no code of ours."""
+
+import contextlib
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from tff_fedopt.data.features import Encoding
+
+_KERAS_2 = types.SimpleNamespace(
+    Model=tf.keras.Model,
+    layers=tf.keras.layers,
+    ops=types.SimpleNamespace(
+        **{name: getattr(tf, name) for name in ("cast", "cumsum", "equal", "minimum", "reshape")},
+        concatenate=tf.concat,
+        isnan=tf.math.is_nan,
+        sum=tf.reduce_sum,
+        take=lambda table, *rest, **axis: tf.cast(tf.gather(table, *rest, **axis), "int64"),
+        where=tf.where,
+    ),
+)
+_CASED = 0x20000  # no later character has a case
+
+
+def library_of(model: Any) -> Any:
+    """The Keras that can put layers around `model`."""
+    return keras if isinstance(model, keras.Model) else _KERAS_2
+
+
+def taking_columns(trained: Any, encoding: Encoding) -> Any:
+    """`trained` behind the encoding: it takes a dict of columns."""
+    if isinstance(trained, keras.Model):  # which warns of each input that is not named as its key
+        with contextlib.suppress(ValueError):  # a name has a slash, or is that of an op
+            return _joined(trained, encoding, str)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return _joined(trained, encoding, lambda _: None)
+
+
+def _joined(trained: Any, encoding: Encoding, named: Callable[[str], str | None]) -> Any:
+    """Columns of a kind go through together: Keras takes quadratic time in the number of ops."""
+    library = library_of(trained)
+    ops, parts = library.ops, []
+    numbers, texts = (
+        {name: library.layers.Input((1,), dtype=dtype, name=named(name)) for name in names}
+        for names, dtype in ((encoding.scales, "float64"), (encoding.vocabularies, "string"))
+    )
+    if numbers:
+        means, deviations = np.transpose(list(encoding.scales.values()))
+        scaled = (ops.concatenate(list(numbers.values()), 1) - means) / deviations
+        scaled = ops.cast(scaled, "float32")
+        parts.append(ops.where(ops.isnan(scaled), 0.0, scaled))
+    if texts:
+        cells = ops.concatenate(list(texts.values()), 1)
+        parts.append(_one_hot(library, cells, list(encoding.vocabularies.values())))
+    return library.Model(numbers | texts, trained(ops.concatenate(parts, 1)))
+
+
+def _one_hot(library: Any, cells: Any, vocabularies: list[list[str]]) -> Any:
+    """Keras 3 can neither trim text nor lower it beyond ASCII, so cells are matched by a hash."""
+    ops, categories = library.ops, [name for names in vocabularies for name in names]
+    alphabet = {letter: code for code, letter in enumerate(sorted({*"".join(categories)}), 1)}
+    characters = [chr(n) for n in range(1, _CASED) if not 0xD800 <= n < 0xE000] + list(alphabet)
+    lowered = zip(characters, pc.utf8_lower(pa.array(characters)).to_pylist(), strict=True)
+    other = len(alphabet) + 1
+    codes = {c: alphabet.get(low, other) for c, low in lowered if low in alphabet or c.isspace()}
+    longest = max(map(len, categories))
+    factors = np.random.default_rng(0).integers(1 << 40, size=longest + 2)
+
+    split = library.layers.TextVectorization(
+        standardize=None, split="character", vocabulary=list(codes), encoding="utf-8"
+    )
+    letters = split(ops.reshape(cells, (-1, 1)))  # 0 is padding, and 1 an unknown character
+    solid = ops.take(np.array([0, 1, *(not c.isspace() for c in codes)]), letters)
+    seen = ops.cumsum(solid, 1)
+    inside = ops.minimum(seen * (ops.sum(solid, 1, keepdims=True) - seen + solid), 1)
+    places = ops.minimum(ops.cumsum(inside, 1), longest + 1)
+    terms = ops.take(np.array([0, other, *codes.values()]), letters) * ops.take(factors, places)
+    hashes = ops.reshape(ops.sum(terms * inside, 1), (-1, len(vocabularies)))
+
+    column_of = np.repeat(np.arange(len(vocabularies)), list(map(len, vocabularies)))
+    known = [np.dot([alphabet[c] for c in name], factors[1 : len(name) + 1]) for name in categories]
+    matches = ops.equal(ops.take(hashes, column_of, axis=1), np.array(known, np.int64))
+    return ops.cast(matches, "float32")
