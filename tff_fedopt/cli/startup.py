@@ -20,10 +20,7 @@ _DISK_ADVICE = {
 
 
 def run_binary(main: Callable[[Sequence[str]], None]) -> None:
-    """Calls `main(arguments)`, which parses its own flags. Exits 2 on bad input, 3 if diverged.
-
-    Not `absl.app.run`: TensorFlow 2.14, if first imported inside that, breaks Keras's layers.
-    """
+    """Calls `main(arguments)`, which parses its own flags. Exits 2 on bad input, 3 if diverged."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     logging.basicConfig(format="%(message)s")
     signal.signal(signal.SIGTERM, interrupt)
