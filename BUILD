@@ -63,6 +63,7 @@ py_library(
         "tff_fedopt/data/features.py",
         "tff_fedopt/data/holdout.py",
         "tff_fedopt/data/labels.py",
+        "tff_fedopt/data/lasting.py",
         "tff_fedopt/data/official.py",
         "tff_fedopt/data/partition.py",
         "tff_fedopt/data/sample_files.py",
@@ -94,16 +95,22 @@ py_library(
         "tff_fedopt/graphs/variables.py",
         "tff_fedopt/graphs/walker.py",
         "tff_fedopt/installation.py",
+        "tff_fedopt/keras_models.py",
         "tff_fedopt/lowering/__init__.py",
         "tff_fedopt/lowering/array_ops.py",
+        "tff_fedopt/lowering/image_ops.py",
         "tff_fedopt/lowering/interpreter.py",
         "tff_fedopt/lowering/list_ops.py",
+        "tff_fedopt/lowering/loops.py",
         "tff_fedopt/lowering/math_ops.py",
         "tff_fedopt/lowering/padding.py",
         "tff_fedopt/lowering/philox.py",
         "tff_fedopt/lowering/static.py",
+        "tff_fedopt/lowering/window_ops.py",
+        "tff_fedopt/model_files.py",
         "tff_fedopt/model_view.py",
         "tff_fedopt/models/__init__.py",
+        "tff_fedopt/models/columns.py",
         "tff_fedopt/models/emnist.py",
         "tff_fedopt/models/lstm.py",
         "tff_fedopt/models/model.py",
@@ -123,7 +130,9 @@ py_library(
         "tff_fedopt/runtime/backends.py",
         "tff_fedopt/runtime/cohort.py",
         "tff_fedopt/runtime/compiled.py",
+        "tff_fedopt/runtime/default.py",
         "tff_fedopt/runtime/feeding.py",
+        "tff_fedopt/runtime/gpus.py",
         "tff_fedopt/runtime/kernel.py",
         "tff_fedopt/runtime/keys.py",
         "tff_fedopt/runtime/native/__init__.py",
@@ -157,6 +166,9 @@ py_library(
         "tff_fedopt/runtime/xla/__init__.py",
         "tff_fedopt/runtime/xla/compilation_cache.py",
         "tff_fedopt/runtime/xla/context.py",
+        "tff_fedopt/runtime/xla/devices.py",
+        "tff_fedopt/runtime/xla/layout.py",
+        "tff_fedopt/runtime/xla/packing.py",
         "tff_fedopt/runtime/xla/programs.py",
         "tff_fedopt/runtime/xla/runner.py",
         "tff_fedopt/runtime/xla/staging.py",
@@ -303,8 +315,10 @@ py_library(
     srcs = [
         "tests/conftest.py",
         "tests/helpers.py",
+        "tests/keras_cases.py",
         "tests/quadratics.py",
         "tests/run_pytest.py",
+        "tests/stored_inputs.py",
         "tests/toy_run.py",
     ],
     imports = ["tests"],
@@ -378,6 +392,17 @@ py_test(
 )
 
 py_test(
+    name = "test_differential",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_differential.py",
+    ],
+    args = ["tests/test_differential.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
     name = "test_docs",
     main = "tests/run_pytest.py",
     srcs = [
@@ -418,6 +443,39 @@ py_test(
         "tests/test_faults.py",
     ],
     args = ["tests/test_faults.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_installation",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_installation.py",
+    ],
+    args = ["tests/test_installation.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_keras_models",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_keras_models.py",
+    ],
+    args = ["tests/test_keras_models.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_lowering_rules",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_lowering_rules.py",
+    ],
+    args = ["tests/test_lowering_rules.py"],
     deps = [":test_helpers"],
 )
 
@@ -528,6 +586,17 @@ py_test(
         "tests/test_settings.py",
     ],
     args = ["tests/test_settings.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_stored",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_stored.py",
+    ],
+    args = ["tests/test_stored.py"],
     deps = [":test_helpers"],
 )
 

@@ -16,3 +16,10 @@ def clients_of(w):
     owners = np.repeat(np.arange(W.POOL), w.sizes())
     clients = ArrayClients.grouped(range(W.POOL), owners, (x, arrays[-1]), np.arange(len(owners)))
     return [Batches.of(clients.examples(client), w.batch_size) for client in range(W.POOL)]
+
+
+def sampled_change(initial, state):
+    """How far some thousands of values of each weight have moved, for comparing two runs."""
+    pairs = zip(initial, state.global_model_weights.trainable, strict=True)
+    changes = [np.ravel(np.asarray(after) - before) for before, after in pairs]
+    return np.concatenate([change[:: change.size // 4001 | 1] for change in changes])

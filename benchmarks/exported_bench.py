@@ -7,11 +7,16 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE / "lib"))
 
 import jax  # noqa: E402
+import numpy as np  # noqa: E402
 import workloads as W  # noqa: E402
-from clients import clients_of  # noqa: E402
+from clients import clients_of, sampled_change  # noqa: E402
 
 from tff_fedopt.bundle import programs  # noqa: E402
 from tff_fedopt.runtime.keys import Keys  # noqa: E402
+
+
+def relative_error(actual, expected):
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
 
 
 def main():
@@ -22,16 +27,23 @@ def main():
         programs.load(folder / name, devices, Keys(0)) for name in ("next", "evaluate")
     )
     state = programs.restore(step.result.members[0], folder / "state.npz")
-    clock = W.Clock(lambda: jax.block_until_ready(state))
+    initial = [array for layer in w.initial_weights() for array in layer]
+    state.global_model_weights.trainable[:] = initial
+    clock, first = W.Clock(lambda: jax.block_until_ready(state.global_model_weights)), None
     clock.tick()
     for cohort in schedule:
         state, _ = step(state, [data[client] for client in cohort])
+        first = first or state
         clock.tick()
     peak = W.peak_rss_mb()
-    metrics = evaluate(
-        state.global_model_weights, [data[client] for client in schedule[-1]]
-    ).metrics
-    W.report(f"tff_fedopt/{devices.description}", w, clock, float(metrics["loss"]), peak)
+    last = [data[client] for client in schedule[-1]]
+    loss = float(evaluate(state.global_model_weights, last).metrics["loss"])
+    expected = np.load(folder / "expected.npz")
+    errors = {
+        "update": relative_error(sampled_change(initial, first), expected["first_update"]),
+        "loss": relative_error(loss, expected["loss"]),
+    }
+    W.report(f"tff_fedopt/{devices.description}", w, clock, loss, peak, errors=errors)
 
 
 if __name__ == "__main__":

@@ -63,7 +63,13 @@ def main(w, rounds):
     from pfl.metrics import Metrics
     from pfl.model.pytorch import PyTorchModel
 
-    net, clients, clock = M.build(w), M.load_clients(w, rounds), W.Clock(M.wait)
+    def start_together():
+        if rank == 0:
+            W.wait_for_turn()
+        if PROCS > 1:
+            torch.distributed.barrier()
+
+    net, clients, clock = M.build(w), M.load_clients(w, rounds), W.Clock(M.wait, start_together)
     torch.manual_seed(rank)
     net.metrics = lambda *batch: {}
     model = PyTorchModel(
@@ -89,8 +95,6 @@ def main(w, rounds):
 
     class Timer(TrainingProcessCallback):
         def on_train_begin(self, *, model):
-            if PROCS > 1:
-                torch.distributed.barrier()
             clock.tick()
             M.warm_up(w, net, clients)
             return Metrics()

@@ -26,18 +26,11 @@ ROUNDS = {
 OURS = "tff_fedopt"
 
 
-def contestants(gpu):
+def contestants():
     """By name: the interpreter, the script and the settings to try."""
     torch, fedjax = (
         HERE.parent / ".peers" / name / "bin" / "python" for name in ("torch", "fedjax")
     )
-    if gpu:
-        return {
-            OURS: (sys.executable, "exported_bench.py", [{}]),
-            "pfl": (sys.executable, "pfl_bench.py", [{"PROCS": n} for n in (1, 2, 4)]),
-            "fedjax": (sys.executable, "fedjax_bench.py", [{}]),
-            "torch_loop": (sys.executable, "torch_loop.py", [{}]),
-        }
     cores = len(os.sched_getaffinity(0))
     return {
         OURS: (sys.executable, "tff_fedopt_bench.py", [{}]),
@@ -99,9 +92,8 @@ def main():
         "--rounds", type=int, help="with the warm-up: two, or one for 100 clients or more"
     )
     parser.add_argument("--skip", nargs="+", default=[], help="peers to leave out")
-    parser.add_argument("--gpu", action="store_true", help="after make bench-gpu-prepare")
     arguments = parser.parse_args()
-    field = {k: v for k, v in contestants(arguments.gpu).items() if k not in arguments.skip}
+    field = {k: v for k, v in contestants().items() if k not in arguments.skip}
     print("| Workload | Clients | Simulator | s a round | Range | x ours | First, s | MB | Loss |")
     print("|---" * 9 + "|")
     for clients in arguments.clients:

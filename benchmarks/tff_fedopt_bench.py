@@ -63,9 +63,7 @@ def main():
     tff_fedopt.set_execution_context(backend)
     data = clients_of(w)
     model_fn, process, state = build(w, data[0].element_spec)
-    clock = W.Clock(
-        lambda: getattr(state.global_model_weights.trainable[0], "block_until_ready", int)()
-    )
+    clock = W.Clock()  # a round's metrics come to the host, so it has ended when it returns
     clock.tick()
     for cohort in schedule:
         state, _ = process.next(state, [data[client] for client in cohort])

@@ -137,6 +137,13 @@ def parse_args():
     return WORKLOADS[sys.argv[1]], int(sys.argv[2])
 
 
+def wait_for_turn():
+    """Under run_gpu.py all contestants load at once, and then have the machine one at a time."""
+    if option("TURNS", 0):
+        print("ready", flush=True)
+        sys.stdin.readline()
+
+
 def peak_rss_mb():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -144,10 +151,12 @@ def peak_rss_mb():
 class Clock:
     """Call tick() before the first round and after each one; `wait` finishes pending work."""
 
-    def __init__(self, wait=lambda: None):
-        self.wait, self.ticks = wait, []
+    def __init__(self, wait=lambda: None, start=wait_for_turn):
+        self.wait, self.start, self.ticks = wait, start, []
 
     def tick(self):
+        if not self.ticks:
+            self.start()
         self.wait()
         self.ticks.append(time.perf_counter())
 
@@ -166,7 +175,7 @@ def split(arrays, batch_size):
     ]
 
 
-def report(peer, w, clock, loss, rss_mb=None):
+def report(peer, w, clock, loss, rss_mb=None, **more):
     times, sizes = np.diff(clock.ticks), w.sizes()
     steady = times[WARMUP_ROUNDS:]
     examples = sum(int(sizes[c].sum()) for c in w.schedule(len(times))[WARMUP_ROUNDS:])
@@ -177,10 +186,11 @@ def report(peer, w, clock, loss, rss_mb=None):
                 "peer": peer,
                 "workload": w.name,
                 "first_round_s": round(float(times[0]), 5),
-                "steady_s_per_round": round(float(steady.mean()), 5) if len(steady) else None,
+                "steady_s_per_round": round(float(steady.mean()), 6) if len(steady) else None,
                 "examples_per_s": round(examples / float(steady.sum()), 1) if len(steady) else None,
                 "final_train_loss": round(loss, 6),
                 "peak_rss_mb": round(rss_mb or peak_rss_mb()),
+                **more,
             }
         ),
         flush=True,

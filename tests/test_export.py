@@ -6,6 +6,7 @@ BUNDLE_PYTHON names another interpreter to run it with, such as one with the new
 import os
 import subprocess
 import sys
+import types
 
 import helpers
 import pytest
@@ -54,7 +55,9 @@ def test_a_bundle_trains_at_new_rates_and_resumes_here_and_there(tmp_path):
 
 
 @pytest.mark.parametrize("task", ["emnist_character", "stackoverflow_tag"])
-def test_a_paper_task(sample_data, tmp_path, task):
+def test_a_paper_task(sample_data, tmp_path, task, monkeypatch):
+    if task == "stackoverflow_tag":  # stored as its real data would be
+        monkeypatch.setattr("tff_fedopt.bundle.export._RESIDENT_BYTES", 0)
     flags = {
         "task": task,
         "data_dir": sample_data,
@@ -65,6 +68,13 @@ def test_a_paper_task(sample_data, tmp_path, task):
     flags |= helpers.SMALL_VOCABULARY.get(task, {})
     export.main(helpers.as_flags(**flags, bundle=tmp_path / "bundle", chunk_size=2))
     assert_same(run_bundle(tmp_path, experiment_name="run"), helpers.train(tmp_path, **flags))
+
+
+def test_a_bundle_that_the_disk_has_no_room_for_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: types.SimpleNamespace(free=1000))
+    with pytest.raises(InputError, match="has room for"):
+        export.main(helpers.as_flags(task="digits", bundle=tmp_path / "bundle"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_short_runs_rates_serve_a_long_one_only_if_given(sample_data, tmp_path):

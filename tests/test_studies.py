@@ -1,6 +1,7 @@
 """Sweeps, comparisons and reports. Every cluster here is on the loopback address."""
 
 import json
+import os
 import runpy
 import socket
 import subprocess
@@ -303,6 +304,12 @@ def test_climbing_follows_a_valley_in_which_the_rates_trade_off():
 
     start = {"task": "digits", "client_learning_rate": 0.01, "server_learning_rate": 10.0}
     assert tuple(climb.climb(start, judge)[0].point.values()) == (0.1, 1.0)
+
+
+def test_workers_that_share_a_card_share_its_memory():
+    found = [tuple(e.values()) for e in cluster.worker_environments(3, ["a", "b"])]
+    assert found == [("a", "0.375"), ("b", "0.750"), ("a", "0.375")]
+    assert cluster.worker_environments(None, []) == [{}] * len(os.sched_getaffinity(0))
 
 
 def test_workers_end_without_a_traceback(sample_data, tmp_path, capfd):

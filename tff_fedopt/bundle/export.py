@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import tqdm
+import tree
 
 from tff_fedopt import files
 from tff_fedopt.assembly.experiment import experiment_for
@@ -26,6 +27,8 @@ from tff_fedopt.training.federation import federation_for
 _PACKAGE = Path(__file__).parents[1]
 _PURE_PYTHON_NEEDS = ("absl-py", "filelock", "tqdm")
 _RESIDENT_BYTES = 4 << 30
+"""Data up to this size is stored plain, and kept on the device. More is compressed."""
+_SAMPLED_CLIENTS = 50
 _RUN = '''"""Trains the exported experiment. Needs only JAX and NumPy; see --help."""
 
 import sys
@@ -53,12 +56,15 @@ def export(settings: Settings, folder: Path, chunk_size: int) -> None:
         if task.test is task.validation:
             del splits["test"]
         limits = {"train": settings.max_elements_per_client}
+        sizes = [_estimated_bytes(split, limits.get(name)) for name, split in splits.items()]
+        plain, compressed = np.sum(sizes, axis=0)
+        is_large = bool(plain > _RESIDENT_BYTES)
+        _check_room(folder, compressed if is_large else plain)
         data = {
-            name: _store(split, limits.get(name), draft / "data" / name)
+            name: _store(split, limits.get(name), draft / "data" / name, compress=is_large)
             for name, split in splits.items()
         }
-        size = sum(path.stat().st_size for path in (draft / "data").rglob("*.bin"))
-        resident_bytes = size if size <= _RESIDENT_BYTES else 0
+        resident_bytes = sum(path.stat().st_size for path in (draft / "data").rglob("*.bin"))
 
         def save(name: str, computation: Any, calls: list[Any], width: int = chunk_size) -> None:
             record(computation, calls, draft / "programs" / name, width, resident_bytes)
@@ -70,13 +76,9 @@ def export(settings: Settings, folder: Path, chunk_size: int) -> None:
             _largest(data["train"]),
         )
         blank, assignment = process.initial_client_state(0.0), {"salt": 0, "weight": 0.0}
-        cohorts = [[federation.batches(client, 0, epochs)] * width for client in largest]
-        save(
-            "round",
-            process.round,
-            [(state, c, [blank] * width, [assignment] * width) for c in cohorts],
-            width,
-        )
+        cohorts = _cohorts([federation.batches(client, 0, epochs) for client in largest], width)
+        calls = [(state, c, [blank] * len(c), [assignment] * len(c)) for c in cohorts]
+        save("round", process.round, calls, width)
         save("weigh", process.weigh, [(cohort,) for cohort in cohorts], width)
         save("initial_client_state", process.initial_client_state, [(0.0,)])
         held_out = [
@@ -86,9 +88,7 @@ def export(settings: Settings, folder: Path, chunk_size: int) -> None:
             for c in _largest(s)
         ]
         weights, scorer = state.global_model_weights, experiment.scorer
-        save(
-            "evaluate", scorer.evaluate, [(weights, [batches] * chunk_size) for batches in held_out]
-        )
+        save("evaluate", scorer.evaluate, [(weights, c) for c in _cohorts(held_out, chunk_size)])
         save("finalize", scorer.finalize, [(scorer.evaluate(weights, []).report,)])
         np.savez(
             draft / "state.npz",
@@ -109,11 +109,40 @@ def export(settings: Settings, folder: Path, chunk_size: int) -> None:
         copy_code(draft / "lib")
 
 
-def _store(split: Clients, limit: int | None, folder: Path) -> stored.StoredClients:
+def _estimated_bytes(split: Clients, limit: int | None) -> np.ndarray:
+    """Plain and compressed, from a sample of clients."""
+    sample = range(0, len(split), len(split) // _SAMPLED_CLIENTS + 1)
+    sizes = np.zeros(2)
+    for client in sample:
+        arrays = tree.flatten(split.examples(client, limit))
+        sizes += sum(array.nbytes for array in arrays), len(stored.compressed(arrays))
+    counts = np.minimum(split.sizes, limit or np.inf)
+    return sizes * counts.sum() / max(counts[sample].sum(), 1)
+
+
+def _check_room(folder: Path, needed: float) -> None:
+    room = shutil.disk_usage(folder.parent).free
+    if 1.1 * needed > room:
+        raise InputError(
+            f"The bundle's data takes about {needed / 1e9:,.1f} GB, and {folder.parent} has room "
+            f"for {room / 1e9:,.1f} GB. Name a folder on a larger disk with --bundle."
+        )
+
+
+def _store(
+    split: Clients, limit: int | None, folder: Path, *, compress: bool
+) -> stored.StoredClients:
     folder.mkdir(parents=True)
     clients = tqdm.trange(len(split), desc=f"Preparing {folder.name}", unit="client", delay=1)
-    stored.write(folder, split.ids, (split.examples(client, limit) for client in clients))
+    stored.write(
+        folder, split.ids, (split.examples(client, limit) for client in clients), compress=compress
+    )
     return stored.StoredClients(folder)
+
+
+def _cohorts(clients: list[Any], width: int) -> list[list[Any]]:
+    """Of one chunk and of several, which are run by different programs."""
+    return [[client] * size for client in clients for size in (width, width + 1)]
 
 
 def _largest(split: stored.StoredClients) -> list[int]:

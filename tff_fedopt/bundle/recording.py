@@ -11,49 +11,63 @@ import jax.numpy as jnp
 import tensorflow_federated as tff
 from jax import export
 
-from tff_fedopt.bundle.programs import PLATFORMS
 from tff_fedopt.runtime import gpus, structure
 from tff_fedopt.runtime.keys import Keys
-from tff_fedopt.runtime.xla.context import runner_for
-from tff_fedopt.runtime.xla.runner import Devices, signature
+from tff_fedopt.runtime.xla import packing
+from tff_fedopt.runtime.xla.context import structures_of
+from tff_fedopt.runtime.xla.devices import Devices
+from tff_fedopt.runtime.xla.programs import programs_of
+from tff_fedopt.runtime.xla.runner import Runner, Signature, describe
+
+PLATFORMS = ("cuda", "cpu")
+"""Each has programs of its own: in a shared one the host would choose before every product."""
+type Calls = Sequence[tuple[Any, ...]]
+
+
+def traced(
+    computation: tff.Computation, calls: Calls, width: int, resident_bytes: int
+) -> tuple[Runner, dict[Signature, Any]]:
+    """A runner that computes nothing, and the jitted functions that `calls` made it ask for.
+
+    `calls` are tuples of arguments, which between them must reach the largest shapes.
+    """
+    layout, functions = programs_of(computation)
+    layout.width = width
+    asked: dict[Signature, Any] = {}
+
+    def compiler(signature: Signature, arguments: list[Any]) -> Any:
+        name, recipe, _ = signature
+        asked[signature] = jax.jit(packing.unpacking(functions[name], recipe))
+        results = asked[signature].eval_shape(*shapes_of(signature))
+        return lambda *_: [jnp.zeros(result.shape, result.dtype) for result in results]
+
+    devices = Devices(gpus.jax_devices()[:1], resident_bytes=resident_bytes)
+    runner = Runner(layout, *structures_of(computation), compiler, devices, Keys(), frozen=True)
+    with jax.enable_x64():
+        for arguments in calls:
+            runner.grow(*arguments)
+        for arguments in calls:
+            runner(*arguments)
+    return runner, asked
+
+
+def shapes_of(signature: Signature, sharding: Any = None) -> list[Any]:
+    return [jax.ShapeDtypeStruct(*entry, sharding=sharding) for entry in signature[2]]
 
 
 def record(
-    computation: tff.Computation,
-    calls: Sequence[tuple[Any, ...]],
-    folder: Path,
-    width: int,
-    resident_bytes: int,
+    computation: tff.Computation, calls: Calls, folder: Path, width: int, resident_bytes: int
 ) -> None:
-    """`calls` are tuples of arguments, which between them must reach the largest shapes."""
-    exported: dict[str, Any] = {}
-    used: list[str] = []
-
-    def compiler(functions: dict[str, Any]) -> Any:
-        def kernels(name: str, arguments: list[Any]) -> list[Any]:
-            used.append(key := signature(name, arguments))
-            if key not in exported:
-                shapes = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arguments]
-                exported[key] = export.export(jax.jit(functions[name]), platforms=PLATFORMS)(
-                    *shapes
-                )
-            return [jnp.zeros(result.shape, result.dtype) for result in exported[key].out_avals]
-
-        return kernels
-
-    devices = Devices(gpus.jax_devices()[:1], resident_bytes=resident_bytes)
-    runner = dataclasses.replace(runner_for(computation, devices, Keys(), compiler), frozen=True)
-    runner.layout.width = width
-    with jax.enable_x64():
-        for _ in range(2):  # the first pass lets the shapes grow
-            used.clear()
-            for arguments in calls:
-                runner(*arguments)
+    runner, functions = traced(computation, calls, width, resident_bytes)
     folder.mkdir(parents=True)
-    programs = {}
-    for number, key in enumerate(dict.fromkeys(used)):
-        (folder / f"{number}.mlirbc").write_bytes(exported[key].mlir_module_serialized)
-        programs[key] = {"file": f"{number}.mlirbc", "arguments": exported[key].module_kept_var_idx}
+    programs: dict[str, Any] = {platform: {} for platform in PLATFORMS}
+    for number, (signature, function) in enumerate(functions.items()):
+        for platform in PLATFORMS:
+            with jax.enable_x64():
+                exported = export.export(function, platforms=[platform])(*shapes_of(signature))
+            file, kept = f"{number}.{platform}.mlirbc", exported.module_kept_var_idx
+            (folder / file).write_bytes(exported.mlir_module_serialized)
+            programs[platform][describe(signature)] = {"file": file, "arguments": kept}
     index = {
         "layout": dataclasses.asdict(runner.layout),
         "parameter": structure.to_json(runner.parameter),

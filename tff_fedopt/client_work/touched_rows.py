@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tff_fedopt.client_work.corrections import Tensors
+from tff_fedopt.graphs import sparse_rows
 
 type Marks = dict[str, tf.Tensor]
 """By the position of such a weight, whether each of its rows has had a gradient."""
@@ -27,7 +28,7 @@ def marked(marks: Marks, gradients: Sequence[Any]) -> Marks:
 
 class TouchedRows:
     def __init__(self, marks: Marks):
-        self._places = {int(index): tf.where(mark) for index, mark in marks.items()}
+        self._places = {int(index): sparse_rows.at_least(mark) for index, mark in marks.items()}
         self._rows = {index: places[:, 0] for index, places in self._places.items()}
 
     def taken(self, weights: Tensors) -> Tensors:

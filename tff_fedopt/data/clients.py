@@ -10,6 +10,7 @@ import numpy as np
 import tree
 
 from tff_fedopt import aligned
+from tff_fedopt.data import lasting
 
 
 class Clients(abc.ABC):
@@ -37,7 +38,7 @@ class ArrayClients(Clients):
     def __init__(self, ids: Sequence[str], sizes: Sequence[int] | np.ndarray, arrays: Any):
         self.ids, self.sizes, self.arrays = ids, np.asarray(sizes, np.int64), arrays
         for array in tree.flatten(arrays):
-            array.flags.writeable = False  # which lets a GPU keep its copy
+            lasting.mark(array)
         self._starts = np.cumsum(self.sizes) - self.sizes
 
     @classmethod

@@ -47,7 +47,7 @@ class Replay(Walker):
 
     def _node(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
         op = node.op
-        if op in _PASS_THROUGH:
+        if op in _PASS_THROUGH and not sparse_rows.is_lower_bound(node):
             return inputs
         if op == "VarHandleOp" and self._real_variables:
             return [real_variable(_spec_of(node))]

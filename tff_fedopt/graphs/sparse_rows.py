@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 _LARGE = 2_000_000
+_AT_LEAST = "more rows would do"
 
 
 class SparseRows(NamedTuple):
@@ -22,6 +23,16 @@ def is_large(matrix: Any) -> bool:
 def below(limit: Any, indices: tf.Tensor) -> tf.Tensor:
     """As int32, for an op that checks none itself. This fails on an index out of range."""
     return tf.gather(tf.range(limit), indices)
+
+
+def at_least(marks: tf.Tensor) -> tf.Tensor:
+    """The places of the marked rows; or of all, on a backend that gains nothing from fewer."""
+    return tf.where(tf.raw_ops.PreventGradient(input=marks, message=_AT_LEAST))
+
+
+def is_lower_bound(node: tf.compat.v1.NodeDef) -> bool:
+    """Whether the node passes on the marks of `at_least`."""
+    return node.op == "PreventGradient" and node.attr["message"].s == _AT_LEAST.encode()
 
 
 def of(tensor: Any) -> SparseRows | None:

@@ -118,15 +118,22 @@ def _strided_slice_grad(attrs: Any, shape: Any, begin: Any, end: Any, strides: A
     return jax.vjp(lambda x: x[index], jnp.zeros(listed(shape), dy.dtype))[1](dy)[0]
 
 
+def unwrapped(indices: Any) -> Any:
+    """A negative index is out of range in TensorFlow, where JAX would count from the end."""
+    return jnp.where(indices < 0, jnp.iinfo(indices.dtype).max // 2, indices)
+
+
 def _gather(attrs: Any, x: Any, indices: Any, axis: Any) -> Any:
     axis, batch_dims = listed(axis) % x.ndim, attrs["batch_dims"].i
     if is_static(x) and static.is_concrete(indices) and not batch_dims:
         return np.take(x, indices, axis)
+    if not batch_dims and static.is_range(indices, x.shape[axis]):
+        return x
     batch_dims = batch_dims % indices.ndim if batch_dims < 0 else batch_dims
     take = functools.partial(jnp.take, axis=axis - batch_dims)  # out of range gives NaN
     for _ in range(batch_dims):
         take = jax.vmap(take)
-    return take(traced(x), traced(indices))
+    return take(traced(x), unwrapped(traced(indices)))
 
 
 def _stitch(_: Any, *values: Any) -> Any:
@@ -207,7 +214,7 @@ OPS: dict[str, Callable[..., Any]] = {
     "StridedSlice": _strided_slice,
     "StridedSliceGrad": _strided_slice_grad,
     "GatherV2": _gather,
-    "Where": lambda _, x: padding.nonzero(traced(x)),
+    "Where": lambda _, x: np.argwhere(x) if static.is_concrete(x) else padding.nonzero(traced(x)),
     "DynamicStitch": _stitch,
     "InvertPermutation": lambda _, order: np.argsort(listed(order)),
     "BroadcastArgs": lambda _, a, b: static.of(

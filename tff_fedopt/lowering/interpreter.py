@@ -1,5 +1,6 @@
 """A pure TensorFlow graph, evaluated in JAX."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,11 +11,13 @@ from jax import lax
 
 from tff_fedopt import private
 from tff_fedopt.errors import LoweringError
-from tff_fedopt.graphs import nodes
+from tff_fedopt.graphs import nodes, sparse_rows
 from tff_fedopt.graphs.nodes import Node
 from tff_fedopt.graphs.walker import Walker
-from tff_fedopt.lowering import array_ops, list_ops, math_ops, static
-from tff_fedopt.lowering.list_ops import Items
+from tff_fedopt.lowering import array_ops, image_ops, list_ops, math_ops, static, window_ops
+from tff_fedopt.lowering.list_ops import ByBranch, Items
+
+_OPS = array_ops.OPS | image_ops.OPS | math_ops.OPS | window_ops.OPS
 
 
 class _NamedError(LoweringError):
@@ -27,6 +30,7 @@ class Interpreter(Walker):
     follows_control_inputs = False
 
     def run(self, feeds: dict[str, Any], fetches: Sequence[str]) -> list[Any]:
+        self._floors: dict[int, tuple[Any, Any]] = {}
         known = {nodes.producer(name): [value] for name, value in feeds.items()}
         return [
             jnp.asarray(static.traced(v)) for v in self._evaluate(None, self._nodes, known, fetches)
@@ -59,36 +63,61 @@ class Interpreter(Walker):
 
     def _apply(self, node: Node, inputs: list[Any]) -> Any:
         op = node.op
+        if op in list_ops.OPS and any(isinstance(value, ByBranch) for value in inputs):
+            raise LoweringError("Its list of tensors comes out of a conditional.")
         if op in ("While", "StatelessWhile"):
             return self._while(node, inputs)
         if op in ("If", "StatelessIf", "Case", "StatelessCase"):
-            return self._branch(nodes.branches(node), *inputs)
-        if inputs and isinstance(inputs[0], Items) and op in ("AddN", "ZerosLike"):
+            return self._branch(node, *inputs)
+        if inputs and type(inputs[0]) is Items and op in ("AddN", "ZerosLike"):
             return list_ops.add(*inputs) if op == "AddN" else Items([None] * len(inputs[0]))
         if op in list_ops.OPS:
             return list_ops.OPS[op](node.attr, *inputs)
         if {tf.string, tf.resource} & set(nodes.output_dtypes(node)):
             raise LoweringError("XLA has no strings, tables or iterators.")
-        if op in array_ops.OPS:
-            return array_ops.OPS[op](node.attr, *inputs)
-        if op in math_ops.OPS:
-            return math_ops.OPS[op](node.attr, *inputs)
+        if sparse_rows.is_lower_bound(node):  # finding the rows would cost more than it saves
+            return np.ones(inputs[0].shape, bool)
+        if op in ("Maximum", "Minimum"):
+            return self._limited(node, inputs)
+        if op in _OPS:
+            return _OPS[op](node.attr, *inputs)
         function = None if "Stateless" in op else private.tf2jax_op(node)  # it would draw others
         if function is None:
             raise LoweringError("It has no XLA form here.")
         results = function(*map(static.traced, inputs))
         return list(results) if isinstance(results, tuple) else results
 
-    def _branch(self, names: list[str], selector: Any, *arguments: Any) -> list[Any]:
+    def _limited(self, node: Node, inputs: list[Any]) -> Any:
+        """A number held between equal limits is known, as is the size of a `bincount`."""
+        limit, other = sorted(inputs, key=static.is_concrete, reverse=True)
+        result = _OPS[node.op](node.attr, *inputs)
+        if not static.is_concrete(limit) or limit.ndim or other.ndim or limit.dtype.kind != "i":
+            return result
+        if node.op == "Maximum":
+            self._floors[id(result)] = limit, result  # holding the result keeps its id in use
+        elif id(other) in self._floors and limit <= self._floors[id(other)][0]:
+            return limit
+        return result
+
+    def _branch(self, node: Node, selector: Any, *arguments: Any) -> list[Any]:
+        names = nodes.branches(node)
         if static.is_concrete(selector):
             index = int(selector)
             return self._call(None, names[index if 0 <= index < len(names) else -1], arguments)
 
-        def branch(name: str) -> Any:
-            return lambda: [static.traced(value) for value in self._call(None, name, arguments)]
+        def run(index: int) -> list[Any]:
+            own = [value[index] if isinstance(value, ByBranch) else value for value in arguments]
+            return [static.traced(value) for value in self._call(None, names[index], own)]
 
         chosen = jnp.asarray(static.traced(selector), jnp.int32)
-        return lax.switch(jnp.where(chosen < 0, len(names), chosen), list(map(branch, names)))
+        chosen = jnp.where((chosen < 0) | (chosen >= len(names)), len(names) - 1, chosen)
+        if tf.variant not in nodes.output_dtypes(node):
+            return lax.switch(chosen, [functools.partial(run, i) for i in range(len(names))])
+        # XLA's branches must give the same shapes, which these need not, so all of them run.
+        return [
+            ByBranch(options) if isinstance(options[0], Items) else lax.select_n(chosen, *options)
+            for options in zip(*map(run, range(len(names))), strict=True)
+        ]
 
     def _while(self, node: Node, state: list[Any]) -> list[Any]:
         condition, body = (node.attr[name].func.name for name in ("cond", "body"))

@@ -1,4 +1,4 @@
-"""Tensor lists, as Keras's recurrent layers use them: Python tuples, while tracing.
+"""Tensor lists, as Keras's recurrent layers use them, and optionals: Python tuples, while tracing.
 
 Each op takes the node's attributes, then its inputs.
 """
@@ -15,6 +15,10 @@ from tff_fedopt.lowering.static import listed
 
 class Items(tuple[Any, ...]):
     """A list's tensors; `None` stands for zeros of a shape that is not known yet."""
+
+
+class ByBranch(Items):
+    """What each branch of a conditional leaves for its own branch of the gradient."""
 
 
 def _filled(attrs: Any, item: Any, shape: Any, others: Items) -> Any:
@@ -38,7 +42,9 @@ def add(first: Items, *rest: Items) -> Items:
 
 
 OPS: dict[str, Callable[..., Any]] = {
-    "EmptyTensorList": lambda *_: Items(),
+    **dict.fromkeys(["EmptyTensorList", "OptionalNone"], lambda *_: Items()),
+    "OptionalFromValue": lambda _, *values: Items(values),
+    "OptionalGetValue": lambda _, items: list(items),
     "TensorListReserve": lambda _, shape, count: Items([None] * listed(count)),
     "TensorListFromTensor": lambda _, x, shape: Items(x[index] for index in range(len(x))),
     "TensorListLength": lambda _, items: len(items),

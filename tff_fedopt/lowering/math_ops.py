@@ -8,41 +8,17 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import tensorflow as tf
 from jax import lax
 
-from tff_fedopt import private
 from tff_fedopt.errors import LoweringError
 from tff_fedopt.lowering import philox
-from tff_fedopt.lowering.static import listed
+from tff_fedopt.lowering.array_ops import unwrapped
+from tff_fedopt.lowering.padding import is_symbolic
+from tff_fedopt.lowering.static import is_range, is_static, listed
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-
-
-def _forward(op: str, attrs: Any) -> Any:
-    """tf2jax's function for the op whose gradient has `attrs`."""
-    known = {attr.name for attr in tf.compat.v1.get_default_graph().op_def_for_type(op).attr}
-    return private.tf2jax_op(
-        tf.compat.v1.NodeDef(op=op, attr={k: attrs[k] for k in known & set(attrs)})
-    )
-
-
-def _pullback(function: Callable[[Any], Any], at: Any, gradient: Any) -> Any:
-    return jax.vjp(function, jnp.asarray(at))[1](jnp.asarray(gradient))[0]
-
-
-def _convolution_gradients(op: str) -> dict[str, Callable[..., Any]]:
-    def of_input(attrs: Any, shape: Any, kernel: Any, dy: Any) -> Any:
-        return _pullback(
-            lambda x: _forward(op, attrs)(x, kernel), jnp.zeros(listed(shape), dy.dtype), dy
-        )
-
-    def of_kernel(attrs: Any, x: Any, shape: Any, dy: Any) -> Any:
-        return _pullback(
-            lambda k: _forward(op, attrs)(x, k), jnp.zeros(listed(shape), dy.dtype), dy
-        )
-
-    return {f"{op}BackpropInput": of_input, f"{op}BackpropFilter": of_kernel}
 
 
 def _channels(attrs: Any, x: Any) -> tuple[int, ...]:
@@ -95,12 +71,45 @@ def _sparse_cross_entropy(_: Any, logits: Any, labels: Any) -> list[Any]:
 
 
 def _at(x: Any, indices: Any) -> Any:
-    return jnp.asarray(x).at[tuple(indices[..., axis] for axis in range(indices.shape[-1]))]
+    return jnp.asarray(x).at[
+        tuple(unwrapped(indices[..., axis]) for axis in range(indices.shape[-1]))
+    ]
+
+
+def _scatter(_: Any, indices: Any, x: Any, shape: Any) -> Any:
+    shape = listed(shape)
+    if indices.shape[1:] == (1,) and is_static(indices) and is_range(indices[:, 0], shape[0]):
+        return x
+    return _at(jnp.zeros(shape, x.dtype), indices).add(x)
 
 
 def _segment_sum(_: Any, data: Any, segments: Any, count: Any) -> Any:
     total = jnp.zeros((listed(count), *data.shape[segments.ndim :]), data.dtype)
-    return total.at[jnp.where(segments < 0, jnp.asarray(listed(count)), segments)].add(data)
+    return total.at[unwrapped(segments)].add(data)
+
+
+def _bincount(attrs: Any, values: Any, size: Any, weights: Any) -> Any:
+    def count(row: Any, amounts: Any) -> Any:
+        return _segment_sum(attrs, amounts, row, size)
+
+    is_binary = "binary_output" in attrs and attrs["binary_output"].b
+    if is_binary or 0 in weights.shape:
+        weights = jnp.ones(values.shape, weights.dtype)
+    by_row = "binary_output" in attrs and values.ndim == 2
+    counts = (jax.vmap(count) if by_row else count)(values, weights)
+    return counts > 0 if is_binary else counts
+
+
+def _in_top_k(_: Any, scores: Any, targets: Any, k: Any) -> Any:
+    """Ties count for the target, and a score that is not finite against it."""
+    own = jnp.take_along_axis(scores, unwrapped(targets)[:, None], 1)
+    return (jnp.sum(scores > own, 1) < k) & jnp.isfinite(scores).all(1) & ~jnp.isnan(own[:, 0])
+
+
+def _diagonal(_: Any, x: Any, offset: Any = None, *__: Any) -> Any:
+    if (x.ndim != 2 if offset is None else np.any(listed(offset))) or is_symbolic(x.shape[-1]):
+        raise LoweringError("Only the main diagonal of a matrix of fixed size is taken.")
+    return jnp.diagonal(x, 0, -2, -1)
 
 
 def _sparse_product(attrs: Any, places: Any, values: Any, shape: Any, dense: Any) -> Any:
@@ -167,23 +176,21 @@ OPS: dict[str, Callable[..., Any]] = {
     "RsqrtGrad": lambda _, y, dy: -dy * y**3 / 2,
     "ReciprocalGrad": lambda _, y, dy: -dy * y * y,
     "BiasAddGrad": lambda attrs, dy: jnp.sum(dy, _channels(attrs, dy)),
-    **_convolution_gradients("Conv2D"),
-    **_convolution_gradients("DepthwiseConv2dNative"),
-    "MaxPoolGrad": lambda attrs, x, _, dy: _pullback(_forward("MaxPool", attrs), x, dy),
-    "AvgPoolGrad": lambda attrs, shape, dy: _pullback(
-        _forward("AvgPool", attrs), jnp.zeros(listed(shape), dy.dtype), dy
-    ),
     "FusedBatchNormV3": _batch_norm,
     "FusedBatchNormGradV3": _batch_norm_grad,
     "SoftmaxCrossEntropyWithLogits": lambda _, logits, labels: _cross_entropy(logits, labels),
     "SparseSoftmaxCrossEntropyWithLogits": _sparse_cross_entropy,
     "GatherNd": lambda _, x, indices: _at(x, indices).get(mode="fill"),
-    "ScatterNd": lambda _, indices, x, shape: _at(jnp.zeros(listed(shape), x.dtype), indices).add(
-        x
-    ),
+    "ScatterNd": _scatter,
     "TensorScatterUpdate": lambda _, x, indices, new: _at(x, indices).set(new),
     "TensorScatterAdd": lambda _, x, indices, more: _at(x, indices).add(more),
     "TensorScatterSub": lambda _, x, indices, less: _at(x, indices).add(-less),
+    **dict.fromkeys(["Bincount", "DenseBincount"], _bincount),
+    **dict.fromkeys(["DiagPart", "MatrixDiagPartV3"], _diagonal),
+    "Bucketize": lambda attrs, x: jnp.sum(
+        ~(x[..., None] < np.float32(attrs["boundaries"].list.f)), -1
+    ),
+    "InTopKV2": _in_top_k,
     "UnsortedSegmentSum": _segment_sum,
     "SparseTensorDenseMatMul": _sparse_product,
 }

@@ -9,7 +9,7 @@ any model, loss and metric, BatchNorm included, and none of them needs to know o
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from jax.extend import core
 
 from tff_fedopt import private
 from tff_fedopt.errors import LoweringError
+from tff_fedopt.lowering import loops
 
 _scope = export.SymbolicScope()
 _numbers = itertools.count()
@@ -44,12 +45,14 @@ def nonzero(x: Any) -> Any:
     return _nonzero_p.bind(jnp.asarray(x, bool), length=_new_length())
 
 
-def padded(function: Callable[..., Sequence[Any]], *examples: Any) -> Callable[..., list[Any]]:
+def padded(
+    function: Callable[..., Sequence[Any]], *examples: Any, narrows: bool = False
+) -> Callable[..., list[Any]]:
     """`function`, which may use `prefix` and `nonzero`, as ordinary JAX. Both take flat arrays."""
     traced = jax.make_jaxpr(function)(*examples)
     if any(_symbolic_axes(output) for output in traced.out_avals):
         raise LoweringError("The shape of a result depends on the data.")
-    return lambda *arguments: _Evaluator().run(traced, arguments)
+    return lambda *arguments: _Evaluator(narrows).run(traced, arguments)
 
 
 def _symbolic_axes(aval: Any) -> list[int]:
@@ -85,11 +88,15 @@ _KEEP_PREFIXES |= {  # elementwise
 
 
 class _Evaluator:
-    def __init__(self) -> None:
+    def __init__(self, narrows: bool):
+        self._narrows, self._in_loop = narrows, False
         self._bounds: dict[str, int] = {}
         self._lengths: dict[str, Any] = {}
 
-    def run(self, jaxpr: Any, arguments: Sequence[Any]) -> list[Any]:
+    def run(
+        self, jaxpr: Any, arguments: Sequence[Any], guards: Mapping[Any, Any] = {}
+    ) -> list[Any]:
+        """`guards` has, by their results, scatters that write nothing unless a flag is set."""
         known = dict(
             zip([*jaxpr.constvars, *jaxpr.invars], [*jaxpr.consts, *arguments], strict=True)
         )
@@ -98,7 +105,10 @@ class _Evaluator:
             return atom.val if isinstance(atom, core.Literal) else known[atom]
 
         for equation in jaxpr.eqns:
-            results = self._equation(equation, [read(atom) for atom in equation.invars])
+            inputs = [read(atom) for atom in equation.invars]
+            if equation.outvars and equation.outvars[0] in guards:
+                inputs[1] = jnp.where(guards[equation.outvars[0]], inputs[1], _nowhere(inputs[1]))
+            results = self._equation(equation, inputs)
             results = results if equation.primitive.multiple_results else [results]
             known.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
@@ -169,11 +179,24 @@ class _Evaluator:
         body_nconsts: int,
     ) -> list[Any]:
         split = cond_nconsts + body_nconsts
-        return lax.while_loop(
-            lambda state: self.run(cond_jaxpr, inputs[:cond_nconsts] + state)[0],
-            lambda state: self.run(body_jaxpr, inputs[cond_nconsts:split] + state),
-            inputs[split:],
-        )
+        constants, state = inputs[cond_nconsts:split], inputs[split:]
+
+        def keep_going(now: list[Any]) -> Any:
+            return self.run(cond_jaxpr, inputs[:cond_nconsts] + now)[0]
+
+        if self._in_loop:
+            return lax.while_loop(keep_going, lambda s: self.run(body_jaxpr, constants + s), state)
+        scatters = _scatters_into_state(body_jaxpr, body_nconsts)
+
+        def step(active: Any, now: list[Any]) -> list[Any]:
+            guards = dict.fromkeys(itertools.chain(*scatters), active)
+            results = zip(self.run(body_jaxpr, constants + now, guards), now, scatters, strict=True)
+            return [new if own else jnp.where(active, new, old) for new, old, own in results]
+
+        self._in_loop = True
+        results = loops.guarded_while(keep_going, step, state, narrows=self._narrows)
+        self._in_loop = False
+        return results
 
     def _concatenate(self, inputs: list[Any], avals: list[Any], output: Any, axis: int) -> Any:
         result, start = jnp.zeros(self._bounded(output.shape), output.dtype), 0
@@ -202,14 +225,34 @@ class _Evaluator:
             if not any(set(specs[side][2:]) & set(_symbolic_axes(avals[side])) for side in (0, 1)):
                 return [masked(side, [specs[side][1]]) for side in (0, 1)], params
         elif name.startswith("scatter"):
-            nowhere = _highest(avals[1].dtype) // 2
-            indices = masked(1, range(avals[1].ndim), nowhere)
+            indices = masked(1, range(avals[1].ndim), _nowhere(avals[1]))
             promises = {"indices_are_sorted": False, "unique_indices": False}
             mode = lax.GatherScatterMode.FILL_OR_DROP
             return [inputs[0], indices, inputs[2]], params | promises | {"mode": mode}
         elif name in _KEEP_PREFIXES or _ignores_padding(name, avals, outputs, params):
             return inputs, params
         raise LoweringError(f"XLA's {name} would mix padding into the batch.")
+
+
+def _nowhere(indices: Any) -> int:
+    return _highest(indices.dtype) // 2
+
+
+def _scatters_into_state(body: Any, constants: int) -> list[list[Any]]:
+    """For each array of a loop's state, the results of the scatters that alone change it, if so."""
+    scatters = {
+        equation.outvars[0]: equation.invars[0]
+        for equation in body.eqns
+        if equation.primitive.name.startswith("scatter")
+        and equation.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
+    }
+    chains = []
+    for before, after in zip(body.invars[constants:], body.outvars, strict=True):
+        chain = [after]
+        while not isinstance(chain[-1], core.Literal) and chain[-1] in scatters:
+            chain.append(scatters[chain[-1]])
+        chains.append(chain[:-1] if chain[-1] is before else [])
+    return chains
 
 
 def _ignores_padding(

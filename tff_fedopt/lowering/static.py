@@ -22,6 +22,11 @@ def is_concrete(value: Any) -> bool:
     return is_static(value) and value.dtype != object
 
 
+def is_range(value: Any, length: Any) -> bool:
+    is_known = is_concrete(value) and not is_symbolic(length) and value.shape == (length,)
+    return is_known and np.array_equal(value, np.arange(length))
+
+
 def of(lengths: Any) -> np.ndarray:
     """A length, or a sequence of them, as an array."""
     many = isinstance(lengths, Sequence)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +19,7 @@ type Perform = Callable[..., list[dict[str, Any]]]
 """From trials, and `Trial.perform`'s options, to their results."""
 _CONNECT_SECONDS = 15
 _STOP_SECONDS = 10
+_SHARE = "XLA_PYTHON_CLIENT_MEM_FRACTION"
 # Ctrl-C reaches local workers too, but it is for the driver to stop them, after a checkpoint.
 # TensorFlow's functions that are still cached at exit fail, harmlessly, as its modules unload.
 _WORKER_START = """import atexit, logging, signal, sys
@@ -38,7 +40,9 @@ def performer(scheduler: str | None, workers: int | None) -> Iterator[Perform]:
                 sources.checked(trial.settings, trial.folder)
             pending = [t for t in trials if not t.result() or (save_model and _lacks_model(t))]
             if pending and not clients:
-                clients.append(_connect(scheduler, workers, cleanup))
+                on_gpus = any(t.settings.backend in ("auto", "xla") for t in pending)
+                environments = worker_environments(workers, gpus.usable() if on_gpus else [])
+                clients.append(_connect(scheduler, environments, cleanup))
             if pending:
                 _wait_for(clients[0], pending, save_model, local=not scheduler)
             results = [trial.result() for trial in trials]
@@ -76,11 +80,26 @@ def _wait_for(client: Any, trials: Sequence[Trial], save_model: bool, *, local: 
         raise
 
 
-def _connect(scheduler: str | None, workers: int | None, cleanup: contextlib.ExitStack) -> Any:
+def worker_environments(workers: int | None, cards: Sequence[str]) -> list[dict[str, str]]:
+    """One for each local worker. Those that share a card share what JAX would claim of it."""
+    workers = workers or len(cards) or len(os.sched_getaffinity(0))
+    own = list(itertools.islice(itertools.cycle(cards), workers))
+    return [
+        {
+            "CUDA_VISIBLE_DEVICES": card,
+            _SHARE: f"{float(os.getenv(_SHARE, 0.75)) / own.count(card):.3f}",
+        }
+        for card in own
+    ] or [{}] * workers
+
+
+def _connect(
+    scheduler: str | None, environments: list[dict[str, str]], cleanup: contextlib.ExitStack
+) -> Any:
     import distributed
 
     logging.getLogger("distributed").setLevel(logging.ERROR)
-    address = scheduler or cleanup.enter_context(_local_cluster(workers))
+    address = scheduler or cleanup.enter_context(_local_cluster(environments))
     try:
         return cleanup.enter_context(
             distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -89,14 +108,13 @@ def _connect(scheduler: str | None, workers: int | None, cleanup: contextlib.Exi
         raise InputError(f"No Dask scheduler answers at {scheduler}: {error}") from None
 
 
-def _local_cluster(workers: int | None) -> Any:
+def _local_cluster(environments: list[dict[str, str]]) -> Any:
+    import dask
     import distributed
 
-    cards = gpus.usable()
     loopback = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
     specs = {}
-    for number in range(workers or len(cards) or len(os.sched_getaffinity(0))):
-        environment = {"CUDA_VISIBLE_DEVICES": cards[number % len(cards)]} if cards else {}
+    for number, environment in enumerate(environments):
         options = {
             "nthreads": 1,
             "memory_limit": 0,
@@ -106,4 +124,6 @@ def _local_cluster(workers: int | None) -> Any:
         }
         specs[number] = {"cls": distributed.Nanny, "options": loopback | options}
     scheduler = {"cls": distributed.Scheduler, "options": loopback | {"port": 0}}
-    return distributed.SpecCluster(specs, scheduler, silence_logs=logging.ERROR)
+    # Dask's default has malloc return each large array to the system, and fault it in again.
+    with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}):
+        return distributed.SpecCluster(specs, scheduler, silence_logs=logging.ERROR)

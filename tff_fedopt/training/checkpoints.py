@@ -92,7 +92,9 @@ class Checkpoints:
             **notes,
         }
         with files.replacing(self._folder / f"round_{round_number:08}.npz") as draft:
-            np.savez(draft, **_named(state) | {_NOTES: np.array(json.dumps(notes))})
+            np.savez(
+                draft, allow_pickle=False, **_named(state) | {_NOTES: np.array(json.dumps(notes))}
+            )
         paths = self._paths()
         for old in paths[:-_KEPT]:
             old.unlink()

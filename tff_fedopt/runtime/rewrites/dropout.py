@@ -33,7 +33,8 @@ def _philox_seed(editor: Editor, node: Node) -> str | None:
     key = editor.maker(node.input[1], "StatelessRandomGetKeyCounter")
     counter = editor.maker(node.input[2], "StatelessRandomGetKeyCounter")
     algorithm = editor.maker(node.input[3], "Const")
-    if key is None or key is not counter or algorithm is None:
+    seed = key.input[0] if key else None
+    if key is None or algorithm is None or key is not counter:
         return None
     number = tf.make_ndarray(algorithm.attr["value"].tensor)
-    return None if number == tf.random.Algorithm.THREEFRY.value else key.input[0]
+    return None if number == tf.random.Algorithm.THREEFRY.value else seed

@@ -14,10 +14,13 @@ from tff_fedopt.data.batches import Batches
 from tff_fedopt.errors import LoweringError
 from tff_fedopt.runtime import gpus, values
 from tff_fedopt.runtime.compiled import ByComputation
+from tff_fedopt.runtime.keys import Keys
+from tff_fedopt.runtime.structure import Structure
 from tff_fedopt.runtime.threads import ThreadsContext
-from tff_fedopt.runtime.xla import compilation_cache
+from tff_fedopt.runtime.xla import compilation_cache, packing
+from tff_fedopt.runtime.xla.devices import Devices
 from tff_fedopt.runtime.xla.programs import programs_of
-from tff_fedopt.runtime.xla.runner import Devices, Runner
+from tff_fedopt.runtime.xla.runner import Runner, Signature, TooWideError
 
 
 @dataclasses.dataclass
@@ -47,7 +50,7 @@ class XlaContext(tff.framework.SyncContext):
         if not route.on_host:
             try:
                 if route.runner is None:
-                    route.runner = runner_for(comp, self._devices, self.keys, _jitted)
+                    route.runner = _runner_for(comp, self._devices, self.keys)
                 with jax.enable_x64():
                     return route.runner(arg)
             except LoweringError as error:
@@ -59,19 +62,29 @@ class XlaContext(tff.framework.SyncContext):
         return self._host.invoke(comp, arg)
 
 
-def _jitted(functions: dict[str, Any]) -> Any:
-    jitted = {name: jax.jit(function) for name, function in functions.items()}
-    return lambda name, arguments: jitted[name](*arguments)
+def _jitted(devices: Devices, function: Callable[..., Any], arguments: list[Any]) -> Any:
+    program = jax.jit(function, compiler_options=devices.compiler_options)
+    if devices.memory_bytes:
+        use: Any = program.lower(*arguments).compile().memory_analysis()
+        excess = (use.temp_size_in_bytes + use.output_size_in_bytes) / devices.memory_bytes
+        if excess > 1:
+            raise TooWideError(excess)
+    return program
 
 
-def runner_for(
-    computation: tff.Computation, devices: Devices, keys: Any, compiler: Callable[..., Any]
-) -> Runner:
-    """`compiler` makes the runner's kernels from JAX functions by name."""
-    layout, functions = programs_of(computation)
-    return Runner(
-        layout, *values.signature_of(computation, _reader), compiler(functions), devices, keys
-    )
+def _runner_for(computation: tff.Computation, devices: Devices, keys: Keys) -> Runner:
+    layout, functions = programs_of(computation, narrows=devices.count == 1)
+
+    def compiler(signature: Signature, arguments: list[Any]) -> Any:
+        name, recipe, _ = signature
+        return _jitted(devices, packing.unpacking(functions[name], recipe), arguments)
+
+    return Runner(layout, *structures_of(computation), compiler, devices, keys)
+
+
+def structures_of(computation: tff.Computation) -> tuple[Structure, Structure]:
+    """Of the parameter, read as a runner takes it, and of the result."""
+    return values.signature_of(computation, _reader)
 
 
 def _takes_client_data(computation: tff.Computation) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
@@ -18,12 +19,16 @@ from tff_fedopt.runtime import values
 from tff_fedopt.runtime.plan import plan_of
 from tff_fedopt.runtime.segments import Segment, Stage, stages_of
 from tff_fedopt.runtime.steps import Slot
-from tff_fedopt.runtime.xla.runner import Layout
+from tff_fedopt.runtime.xla import packing
+from tff_fedopt.runtime.xla.layout import Layout
 
 type Function = Callable[..., list[Any]]
 
 
-def programs_of(computation: tff.Computation) -> tuple[Layout, dict[str, Function]]:
+def programs_of(
+    computation: tff.Computation, *, narrows: bool = True
+) -> tuple[Layout, dict[str, Function]]:
+    """Loops cannot drop the clients that have ended, if those are split between devices."""
     plan, counter = plan_of(computation), itertools.count()
     number = functools.cache(lambda slot: next(counter))
     stages, functions = [], {}
@@ -42,11 +47,35 @@ def programs_of(computation: tff.Computation) -> tuple[Layout, dict[str, Functio
             raise LoweringError("XLA takes sequences only as clients' data.")
         stages.append({name: list(map(number, group)) for name, group in slots.items()})
         functions[f"server{index}"] = _lowered(stage.server)
-        functions[f"cohort{index}"] = _cohort(stage)
+        functions[f"cohort{index}"] = _cohort(stage, narrows)
     data = [slot for slot in at_clients if slot.is_sequence]
     groups = plan.parameters, plan.results, at_clients, data
     parameters, results, client_slots, data_slots = (list(map(number, group)) for group in groups)
-    return Layout(parameters, results, client_slots, data_slots, stages), functions
+    scalars = [
+        (number(slot), dtype.name)
+        for slot in dict.fromkeys(plan.results)
+        if not (slot.at_clients or slot in plan.parameters) and slot.type.shape == ()
+        if packing.fits(dtype := np.dtype(slot.type.dtype))
+    ]
+    layout = Layout(parameters, results, client_slots, data_slots, stages, scalars)
+    counts = {number(slot): len(_axes(slot)) for slot in at_clients}
+    whole = _whole(layout, functions, counts)
+    return layout, functions | {"scalars": packing.words_of, "whole": whole}
+
+
+def _whole(layout: Layout, functions: dict[str, Function], counts: dict[int, int]) -> Function:
+    """All stages as one program, for a cohort that is one chunk; `counts` are arrays to a slot."""
+
+    def call(name: str, arguments: list[Any]) -> list[Any]:
+        return functions.get(name, packing.words_of)(*arguments)
+
+    def run(keys: Any, *arguments: Any) -> list[Any]:
+        remaining = iter(arguments)
+        shared = [next(remaining) for _ in layout.shared]
+        fed = {slot: [next(remaining) for _ in range(counts.get(slot, 1))] for slot in layout.fed}
+        return jax.tree.leaves(layout.run(call, keys, shared, [fed.__getitem__]))
+
+    return run
 
 
 class _PaddedBatches(sequences.RowSequence):
@@ -68,7 +97,7 @@ class _PaddedBatches(sequences.RowSequence):
         )
 
 
-def _lowered(segment: Segment) -> Function:
+def _lowered(segment: Segment, narrows: bool = False) -> Function:
     """A function of the segment's feeds."""
 
     @functools.cache
@@ -78,7 +107,7 @@ def _lowered(segment: Segment) -> Function:
         feeds, fetches = ([t.name for t in tensors] for tensors in (traced.feeds, traced.fetches))
         return lambda *arguments: interpreter.run(dict(zip(feeds, arguments, strict=True)), fetches)
 
-    return lambda *arguments: padding.padded(graph(), *arguments)(*arguments)
+    return lambda *arguments: padding.padded(graph(), *arguments, narrows=narrows)(*arguments)
 
 
 def _cohort_inputs(stage: Stage) -> list[Slot]:
@@ -93,8 +122,8 @@ def _axes(slot: Slot) -> list[int | None]:
     return [0 if slot.at_clients else None]
 
 
-def _cohort(stage: Stage) -> Function:
-    client, accumulate = _lowered(stage.client), _lowered(stage.accumulate)
+def _cohort(stage: Stage, narrows: bool) -> Function:
+    client, accumulate = _lowered(stage.client, narrows), _lowered(stage.accumulate)
 
     def run(client_key: Any, accumulate_key: Any, positions: Any, *arguments: Any) -> list[Any]:
         remaining = iter(arguments)

@@ -1,0 +1,108 @@
+"""Each rule of the xla backend gives what TensorFlow's op does, on a batch that is padded."""
+
+import jax
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tff_fedopt.lowering import padding, window_ops
+from tff_fedopt.lowering.interpreter import Interpreter
+
+ops, RNG = tf.raw_ops, np.random.default_rng(0)
+KERNEL = RNG.normal(size=(2, 3, 2, 4)).astype("f")
+EXPLICIT = [[0, 0], [2, 0], [1, 1], [0, 0]]
+TRANSFORM = [[0.9, -0.4, -3.3, 0.5, 1.6, 2.2, 0.01, 0.02]]
+
+
+def labels(x):
+    return tf.cast(tf.abs(x[:, 0, :, 0]) * 3, tf.int32)
+
+
+def resizing(op, **options):
+    return lambda x: op(images=x, size=[9, 4], **options)
+
+
+def warping(mode, interpolation="BILINEAR"):
+    return lambda x: ops.ImageProjectiveTransformV3(
+        images=tf.stop_gradient(x),
+        transforms=TRANSFORM,
+        output_shape=[8, 5],
+        fill_value=2.0,
+        interpolation=interpolation,
+        fill_mode=mode,
+    )
+
+
+CONVOLUTIONS = {
+    "strided": lambda x, k: tf.nn.conv2d(x, k, 2, "SAME"),
+    "explicit": lambda x, k: tf.nn.conv2d(x, k, 1, EXPLICIT),
+    "dilated": lambda x, k: tf.nn.atrous_conv2d(x, k, 2, "SAME"),
+    "depthwise": lambda x, k: tf.nn.depthwise_conv2d(x, k, [1, 2, 2, 1], "VALID"),
+    "volume": lambda x, k: tf.nn.conv3d(x[..., None], k[:, :, :, None], [1, 2, 1, 1, 1], "SAME"),
+}
+RULES = {
+    "max_pool_with_ties": lambda x: tf.nn.max_pool2d(tf.nn.relu(x - 1) + 1, 3, 2, "SAME"),
+    "max_pool_3d": lambda x: tf.nn.max_pool3d(x[..., None], 2, 2, "VALID"),
+    "average_pool": lambda x: tf.nn.avg_pool2d(x, 3, 2, "SAME"),
+    "average_pool_3d": lambda x: tf.nn.avg_pool3d(x[..., None], 2, 2, "SAME"),
+    "space_to_batch": lambda x: tf.space_to_batch(x, [2, 3], [[1, 1], [0, 2]]),
+    **{
+        f"{op.__name__}_{option}": resizing(op, **({option: True} if option else {}))
+        for op in (ops.ResizeBilinear, ops.ResizeNearestNeighbor)
+        for option in ("", "align_corners", "half_pixel_centers")
+    },
+    **{f"warp_{mode}": warping(mode) for mode in ("REFLECT", "WRAP", "CONSTANT", "NEAREST")},
+    "warp_to_nearest_pixel": warping("CONSTANT", "NEAREST"),
+    "contrast": lambda x: tf.image.adjust_contrast(tf.stop_gradient(x), 1.7),
+    "bincount": lambda x: tf.math.bincount(labels(x), minlength=4, maxlength=4),
+    "bincount_by_row": lambda x: tf.math.bincount(labels(x), None, 4, 4, axis=-1),
+    "bucketize": lambda x: ops.Bucketize(input=tf.round(x), boundaries=[-1, 0, 0.5]),
+    "in_top_k": lambda x: tf.math.in_top_k(labels(x)[:, 0], tf.round(x[:, 1, :5, 0]), 2),
+    "diagonal": lambda x: tf.linalg.diag_part(tf.stop_gradient(x[..., :2, :])),
+    "branch": lambda x: tf.cond(tf.reduce_max(x) > 0, lambda: tf.sin(x) * x, lambda: tf.exp(x)),
+}
+
+
+def assert_lowered_as_tensorflow(function, *weights):
+    def results(x, count, *weights):
+        with tf.GradientTape() as tape:
+            tape.watch([x, *weights])
+            y = tf.cast(
+                function(tf.gather(x, tf.slice(tf.range(5), [0], [count])), *weights), "float32"
+            )
+            # Each value has its own factor, so that one out of place shows.
+            total = tf.reduce_sum(
+                tf.reshape(y, [-1]) * tf.cos(tf.cast(tf.range(tf.size(y)), y.dtype))
+            )
+        gradients = tape.gradient(total, [x, *weights], unconnected_gradients="zero")
+        return [total, *map(tf.convert_to_tensor, gradients)]
+
+    arguments = (
+        np.random.default_rng(1).normal(size=(5, 6, 7, 2)).astype("f"),
+        np.int32(3),
+        *weights,
+    )
+    expected = results(*map(tf.constant, arguments))
+    traced = tf.function(results, autograph=False).get_concrete_function(
+        *map(tf.constant, arguments)
+    )
+    feeds, fetches = ([t.name for t in tensors] for tensors in (traced.inputs, traced.outputs))
+    interpreter = Interpreter(traced.graph.as_graph_def())
+    with jax.enable_x64():
+        lowered = padding.padded(
+            lambda *a: interpreter.run(dict(zip(feeds, a, strict=True)), fetches), *arguments
+        )
+        for found, right in zip(jax.jit(lowered)(*arguments), expected, strict=True):
+            np.testing.assert_allclose(found, right, 1e-4, 1e-4, equal_nan=False)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_a_rule(name):
+    assert_lowered_as_tensorflow(RULES[name])
+
+
+@pytest.mark.parametrize("way", window_ops.FILTER_GRADIENTS)
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_a_convolution(name, way, monkeypatch):
+    monkeypatch.setenv(window_ops.SWITCH, way)
+    assert_lowered_as_tensorflow(CONVOLUTIONS[name], KERNEL)
