@@ -1,5 +1,6 @@
 """Robust, compressed and private means, and the cohorts that they are taken over."""
 
+import dataclasses
 import json
 
 import dp_accounting
@@ -70,6 +71,34 @@ def test_adaptive_clipping_works_for_ten_clients_and_pays_for_its_counts():
     noise, _ = after_a_round(aggregators.private(1.0, 10, clipping="adaptive"), [np.zeros(WIDTH)])
     count_noise = 1.0  # Andrew et al.: z^-2 = z_update^-2 + (2 count_noise)^-2
     assert noise.std() == approx((1 - (2 * count_noise) ** -2) ** -0.5 / 10, rel=0.03)
+
+
+def test_one_clients_absence_moves_a_private_sum_by_one_clipping_norm_at_most():
+    count, clip = 12, 0.01
+    process = tff_fedopt.build_fed_avg(
+        helpers.classifier(lambda: [layers.Dropout(0.5)]),
+        client_learning_rate=0.1,
+        model_aggregator=aggregators.private(1e-6, count, clipping_norm=clip),
+    )
+
+    def after(cohort):
+        @dataclasses.dataclass(frozen=True)
+        class Chosen(Sampling):
+            def cohort(self, *_):
+                return np.array(cohort)
+
+        result = tff_fedopt.simulate(
+            process,
+            dict(enumerate(helpers.blobs([2] * count))),
+            rounds=1,
+            batch_size=1,
+            sampling=Chosen("poisson", secret=False),
+            local_work=tff_fedopt.LocalWork(max_epochs=4),
+        )
+        return np.concatenate([weight.ravel() for weight in result.model_weights.trainable])
+
+    moved = np.linalg.norm(after(range(count)) - after(range(1, count))) * count / clip
+    assert moved == approx(1, abs=0.01)
 
 
 def test_the_private_divisor_stays_fixed():

@@ -11,7 +11,7 @@ import tensorflow_federated as tff
 from tff_fedopt import tensors
 from tff_fedopt.client_work import passes
 from tff_fedopt.composer import Round
-from tff_fedopt.graphs.randomness import client_salt
+from tff_fedopt.graphs.randomness import client_salt, secret_salt
 
 local = tff.tensorflow.computation
 
@@ -63,7 +63,8 @@ class FedOptProcess:
         )
 
     def _run(self, state: Any, data: Any, client_states: Any) -> Any:
-        assign = local(lambda: OrderedDict(salt=client_salt(), weight=tf.constant(np.nan)))
+        salt = secret_salt if self.is_private else client_salt
+        assign = local(lambda: OrderedDict(salt=salt(), weight=tf.constant(np.nan)))
         return self.round(state, data, client_states, tff.federated_eval(assign, tff.CLIENTS))
 
 

@@ -26,6 +26,11 @@ def client_salt() -> tf.Tensor:
     )
 
 
+def secret_salt() -> tf.Tensor:
+    """For a private round, where a client's draws must not follow from who came before it."""
+    return tf.random.uniform([], 0, 2**62, tf.int64)
+
+
 def fold_in(seed: tf.Tensor, number: tf.Tensor | int) -> tf.Tensor:
     """A seed of shape [2] that is independent of `seed` and of any other number's."""
     return seed * _MIXER + tf.cast(number, tf.int64) + tf.constant([1, 2], tf.int64)

@@ -51,7 +51,9 @@ class Federation:
         drawn = self.sampling.cohort(
             len(self.ids), size, self.cohort_seed, round_number, self.sizes
         )
-        jobs = self.local_work.jobs(drawn, self.ids, self.seed, round_number)
+        jobs = self.local_work.jobs(
+            drawn, self.ids, self.seed, round_number, independent=self.sampling.method == "poisson"
+        )
         for job in jobs:
             batches = self.batches(job.client, round_number, job.epochs)
             data.append(batches if job.max_steps is None else batches.take(job.max_steps))

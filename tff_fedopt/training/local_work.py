@@ -56,8 +56,15 @@ class LocalWork:
         return round(cohort_size * (1 - self.straggler_fraction))
 
     def jobs(
-        self, cohort: np.ndarray, ids: Sequence[Hashable], seed: int, round_number: int
+        self,
+        cohort: np.ndarray,
+        ids: Sequence[Hashable],
+        seed: int,
+        round_number: int,
+        *,
+        independent: bool = False,
     ) -> list[Job]:
+        """An `independent` client's job does not depend on who else is in the cohort."""
         rng = seeds.generator(seed, "local work", round_number)
         jobs = []
         for client, rank in zip(cohort.tolist(), rng.permutation(len(cohort)), strict=True):
@@ -67,6 +74,8 @@ class LocalWork:
                     raise InputError(f"LocalWork.epochs has no entry for client {ids[client]!r}.")
                 epochs = epochs[ids[client]]
             if self.max_epochs:
+                if independent:
+                    rng = seeds.generator(seed, "local work", round_number, client)
                 epochs = int(rng.integers(epochs, self.max_epochs + 1))
             if rank >= self.on_time(len(cohort)):
                 if self.drop_stragglers:

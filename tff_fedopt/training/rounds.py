@@ -81,9 +81,11 @@ class Rounds:
         self.state, self.done = output.state, finished.number
 
     def _run(self, clients: list[int], data: list[Any]) -> Any:
+        # Keyed by position, one client's absence would change the dropout of all after it.
+        salts = clients if self.process.is_private else range(len(clients))
         assignments = [
-            {"salt": np.int64(position), "weight": self._weights[client]}
-            for position, client in enumerate(clients)
+            {"salt": np.int64(salt), "weight": self._weights[client]}
+            for salt, client in zip(salts, clients, strict=True)
         ]
         return self.process.round(
             self.state, data, list(map(self._client_state, clients)), assignments
