@@ -141,16 +141,53 @@ def test_weights_and_dropout_follow_the_seed_and_differ_by_client_and_round(back
     assert (first[0] != other[0]).all() and (kept != other_kept).any()
 
 
-def test_weights_set_in_a_keras_3_model_fn_are_the_initial_ones():
-    kernel = np.arange(18, dtype="f").reshape(6, 3)
+@pytest.mark.parametrize("k", [keras, tf.keras], ids=["keras_3", "keras_2"])
+@pytest.mark.parametrize("way", ["set_weights", "load_weights", "load_model"])
+def test_weights_loaded_in_model_fn_are_the_initial_ones(k, way, tmp_path):
+    def fresh():
+        return k.Sequential([k.Input((6,)), k.layers.Dense(3, use_bias=False)])
 
     def model_fn():
-        model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(3, use_bias=False)])
-        model.set_weights([kernel])
-        return tff_fedopt.from_keras_model(model, cross_entropy(keras), SPEC)
+        model = k.models.load_model(tmp_path / "m.keras") if way == "load_model" else fresh()
+        if way != "load_model":
+            getattr(model, way)([kernel] if way == "set_weights" else str(tmp_path / "m.keras"))
+        return tff_fedopt.from_keras_model(model, cross_entropy(k), SPEC)
 
+    kernel, pretrained = np.arange(18, dtype="f").reshape(6, 3), fresh()
+    pretrained.set_weights([kernel])
+    pretrained.save(tmp_path / "m.keras")
     weights = BUILDERS["ours"](model_fn).initialize().global_model_weights
     helpers.assert_identical(weights.trainable, [kernel])
+
+
+def test_tffs_own_adapter_trains_a_cloned_gru_with_its_mask_and_penalties():
+    k, x = tf.keras, np.array([[1, 2, 0], [3, 0, 0]])
+    embedding = k.layers.Embedding(4, 2, mask_zero=True, activity_regularizer="l2")
+    base = k.Sequential([k.Input((3,)), embedding, k.layers.GRU(4, return_sequences=True)])
+    batches, start = tff_fedopt.Batches.of((x, x), 2), base.get_weights()
+    base.compile(k.optimizers.SGD(0.5), cross_entropy(k), run_eagerly=True)
+    base.train_on_batch(x, x)
+    expected = base.get_weights()
+    process = tff_fedopt.build_fed_avg(
+        lambda: tff.learning.models.from_keras_model(
+            k.models.clone_model(base), cross_entropy(k), batches.element_spec
+        ),
+        client_learning_rate=0.5,
+    )
+    state = process.set_model_weights(process.initialize(), (start, []))
+    trained = process.next(state, [batches]).state.global_model_weights.trainable
+    helpers.assert_close(trained, expected)
+
+
+def test_a_weight_that_cannot_train_is_named(caplog):
+    def model_fn():
+        cut = keras.layers.Lambda(tf.stop_gradient, (3,))
+        stack = [keras.layers.Dense(3, name="unreached"), cut, keras.layers.Dense(3, name="head")]
+        model = keras.Sequential([keras.Input((6,)), *stack])
+        return tff_fedopt.from_keras_model(model, cross_entropy(keras), SPEC)
+
+    BUILDERS["ours"](model_fn)
+    assert "unreached/kernel" in caplog.text and "head" not in caplog.text
 
 
 @pytest.mark.parametrize(

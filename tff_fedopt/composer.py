@@ -96,7 +96,7 @@ class Round:
         self, old: Any, new: Any, statistics: Any, clients: Any, update: Any
     ) -> tuple[Any, ...]:
         trainable, non_trainable = new.global_model_weights
-        non_trainable = list(non_trainable)
+        trainable, non_trainable = self.view.constrained(trainable), list(non_trainable)
         for index, change in zip(self.view.statistics, tensors.divide(*statistics), strict=True):
             dtype = non_trainable[index].dtype
             non_trainable[index] += tf.cast(

@@ -50,6 +50,17 @@ def from_keras_model(
     return _KerasModel(model, _total(loss, loss_weights), input_spec, made)
 
 
+def adopted(model: Any) -> Any:
+    """Ours in place of a model from TFF's `from_keras_model`, which loses masks and `add_loss`."""
+    if (arguments := private.arguments_of_tff_keras_model(model)) is None:
+        return model
+    plain, losses, factors, metrics = arguments
+    loss = losses[0] if len(losses) == 1 else _total(losses, factors)
+    ours = _KerasModel(plain, loss, model.input_spec, metrics)
+    ours.metric_finalizers = model.metric_finalizers  # type: ignore[method-assign]
+    return ours
+
+
 def require_tensorflow_backend() -> None:
     if (backend := keras.backend.backend()) != "tensorflow":
         raise InputError(
@@ -110,10 +121,14 @@ class _KerasModel(tff.learning.models.VariableModel):
             if name not in self._metrics
         }
         self._unseeded = keras.random.SeedGenerator(0)
+        unseeded = [self._unseeded.state] if isinstance(model, keras.Model) else []
         weights = set(map(id, model.weights))
         seeds = [variable for variable in model.variables if id(variable) not in weights]
-        self.scratch_variables = _unwrapped([*seeds, self._unseeded.state])
+        self.scratch_variables = _unwrapped([*seeds, *unseeded])
         """Each pass writes these before it reads them."""
+        self.constraints = [weight.constraint for weight in model.trainable_weights]
+        if metrics:  # some make their variables when they first see a batch
+            self.forward_pass.get_concrete_function(input_spec, training=True)
 
     @property
     def input_spec(self) -> Any:
@@ -152,14 +167,16 @@ class _KerasModel(tff.learning.models.VariableModel):
         predictions = self._predict(inputs, training)
         loss, rows = self._loss(labels, predictions), _rows(labels)
         for metric in self._metrics.values():
-            metric.update_state(labels, predictions)
+            metric.update_state(labels, predictions, **private.mask_for(metric, predictions))
         size = tf.cast(rows, tf.float32)
         terms = {"loss": [tf.cast(loss, tf.float32) * size, size]}
         terms |= {"num_examples": [rows], "num_batches": [1]}
         for name, totals in self._sums.items():
             for total, term in zip(totals, terms[name], strict=True):
                 total.assign_add(tf.cast(term, total.dtype))
-        penalties = [tf.cast(tf.reduce_sum(term), loss.dtype) for term in self._model.losses]
+        # Inside a graph Keras 2 also keeps the terms of every earlier call.
+        terms_now = [term for term in self._model.losses if term.graph is loss.graph]
+        penalties = [tf.cast(tf.reduce_sum(term), loss.dtype) for term in terms_now]
         return tff.learning.models.BatchOutput(tf.add_n([loss, *penalties]), predictions, rows)
 
     @tf.function(autograph=False)

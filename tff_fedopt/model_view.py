@@ -1,6 +1,7 @@
 """One pure view of a user's model: (weights, batch, seed) -> (gradients, statistics, metrics)."""
 
 import collections
+import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -26,6 +27,8 @@ class Pass(NamedTuple):
 
     loss: tf.Tensor
     gradients: list[Any]
+    trainable: Tensors
+    """As they were given, unless the pass itself sets some, as spectral normalisation does."""
     non_trainable: Tensors
     tallies: Tensors
 
@@ -39,36 +42,38 @@ class ModelView:
         created: list[tf.Variable] = []
 
         def record(create: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:
-            created.append(create(**arguments))
+            # A cached copy, as a cloned GRU asks for, is cut off from the gradient.
+            created.append(create(**arguments | {"caching_device": None}))
             return created[-1]
 
         with tf.Graph().as_default() as graph, private.keras_seed(seed):
             with tf.variable_creator_scope(record):
                 model = _build(model_fn, graph)
-            self._assignments = [
-                op for op in graph.get_operations() if op.type == "AssignVariableOp"
-            ]
+            private.assign_from_keras_session(created)
+            self._assignments = _assignments_of(graph)
             self._trace(model, created)
         self._graph_def = graph.as_graph_def()
         self._finalizers = model.metric_finalizers()
         self.batch_type = tff.types.tensorflow_to_type(model.input_spec)
         self.specs = ModelWeights(*map(_specs, (self._trainable, self._non_trainable)))
         self.weights_type = tff.types.tensorflow_to_type(self.specs)
-        self.statistics = self._find_statistics()
+        rewritten, self.statistics = self._find_written()
         """Which non-trainable weights training changes, as BatchNorm's does."""
         self.sparse = [
             index
             for index, gradient in enumerate(self._outputs[True][1])
             if isinstance(gradient, tf.IndexedSlices)
+            and not (index in rewritten or self._constraints[index])
         ]
-        """Which trainable weights have gradients of only some rows, as an embedding does."""
+        """Which trainable weights a step changes only some rows of, as it does an embedding."""
 
     def _trace(self, model: Any, created: list[tf.Variable]) -> None:
         self._trainable = tf.nest.flatten(model.trainable_variables)
         self._non_trainable = tf.nest.flatten(model.non_trainable_variables)
+        self._constraints = getattr(model, "constraints", [v.constraint for v in self._trainable])
         others = [*self._trainable, *self._non_trainable, *getattr(model, "scratch_variables", ())]
-        known = {variable.ref() for variable in others}
-        self._tallies = [variable for variable in created if variable.ref() not in known]
+        known = {variable.handle.name for variable in others}  # mixed precision wraps a variable
+        self._tallies = [variable for variable in created if variable.handle.name not in known]
         self._batch = [
             tf.compat.v1.placeholder(spec.dtype, spec.shape)
             for spec in tf.nest.flatten(model.input_spec, expand_composites=True)
@@ -79,7 +84,7 @@ class ModelView:
         def train(batch: Any) -> tuple[tf.Tensor, list[Any]]:
             with tf.GradientTape() as tape:
                 loss = model.forward_pass(batch, training=True).loss
-            return loss, tape.gradient(loss, self._trainable, unconnected_gradients="zero")
+            return loss, _filled(tape.gradient(loss, self._trainable), self._trainable)
 
         @tf.function(autograph=False)
         def evaluate(batch: Any) -> tuple[tf.Tensor, list[Any]]:
@@ -89,14 +94,20 @@ class ModelView:
         self._report = model.report_local_unfinalized_metrics()
         self._tables = tf.compat.v1.tables_initializer()
 
-    def _find_statistics(self) -> list[int]:
+    def _find_written(self) -> list[list[int]]:
+        """The trainable weights, and the others, that a training pass sets."""
         with tf.Graph().as_default():
             weights = tf.nest.map_structure(_placeholder, self.specs)
             batch = [_placeholder(tensor) for tensor in self._batch]
             seed = tf.zeros([2], tf.int64)
             after = self.run(weights, self.initial_tallies(), batch, seed, training=True)
-            pairs = enumerate(zip(weights.non_trainable, after.non_trainable, strict=True))
-            return [index for index, (old, new) in pairs if old is not new]
+            groups = zip(weights, (after.trainable, after.non_trainable), strict=True)
+            return [[i for i, x in enumerate(old) if x is not new[i]] for old, new in groups]
+
+    def constrained(self, trainable: Tensors) -> Tensors:
+        """After the constraints of their layers, which Keras applies to each optimizer step."""
+        pairs = zip(self._constraints, trainable, strict=True)
+        return [tf.ensure_shape(f(weight), weight.shape) if f else weight for f, weight in pairs]
 
     def _initial(self, variables: Sequence[tf.Variable]) -> Tensors:
         scope = Scope(Randomness(tf.constant([self._seed, -1], tf.int64)))
@@ -129,9 +140,13 @@ class ModelView:
         inputs = zip(self._batch, tf.nest.flatten(batch, expand_composites=True), strict=True)
         feeds = cells | non_trainable | tally_cells | {fed.name: value for fed, value in inputs}
         loss, gradients = self._replay(self._outputs[training], feeds, seed)
+        for gradient, spec in zip(gradients, self.specs.trainable, strict=False):
+            if isinstance(gradient, tf.Tensor):
+                gradient.set_shape(spec.shape)  # TensorFlow cannot always infer it
         return Pass(
             loss,
             gradients,
+            [cell.read() for cell in cells.values()],
             [cell.read() for cell in non_trainable.values()],
             [cell.read() for cell in tally_cells.values()],
         )
@@ -154,6 +169,22 @@ class ModelView:
         names = [tensor.name for tensor in tf.nest.flatten(outputs, expand_composites=True)]
         values = scope.sealed(replay.run(feeds, names))
         return tf.nest.pack_sequence_as(outputs, values, expand_composites=True)
+
+
+def _assignments_of(graph: tf.Graph) -> list[tf.Operation]:
+    """Those that need no input: Keras 2 calls a model on placeholders while it builds it."""
+    fed: set[tf.Operation] = set()
+    for op in graph.get_operations():
+        if op.type == "Placeholder" or any(tensor.op in fed for tensor in op.inputs):
+            fed.add(op)
+    return [op for op in graph.get_operations() if op.type == "AssignVariableOp" and op not in fed]
+
+
+def _filled(gradients: list[Any], variables: Sequence[tf.Variable]) -> list[Any]:
+    pairs = list(zip(gradients, variables, strict=True))
+    if idle := [variable.name for gradient, variable in pairs if gradient is None]:
+        logging.warning("These weights have no path to the loss, and will not train: %s", idle)
+    return [tf.zeros(v.shape, v.dtype) if gradient is None else gradient for gradient, v in pairs]
 
 
 def _specs(variables: Sequence[tf.Variable]) -> list[tf.TensorSpec]:
@@ -180,7 +211,7 @@ def _build(model_fn: ModelFn, graph: tf.Graph) -> Any:
         raise InputError(f"{advice}; got a ready-built {type(model_fn).__name__}.")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Batch Normalization contains")  # we do update them
-        model = model_fn()
+        model = keras_models.adopted(model_fn())
     if not isinstance(model, tff.learning.models.VariableModel):
         raise InputError(f"{advice}; it returned a {type(model).__name__}.")
     variables = tf.nest.flatten([model.trainable_variables, model.non_trainable_variables])

@@ -1,6 +1,7 @@
 """Every private name of another library that the package relies on."""
 
 import contextlib
+import itertools
 import random
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -48,6 +49,33 @@ def keras_default_generator(generator: Any) -> Iterator[None]:
         yield
     finally:
         global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, previous)
+
+
+def assign_from_keras_session(variables: Sequence[tf.Variable]) -> None:
+    """Inside a graph Keras 2 loads weights into a session, of which the graph knows nothing."""
+    session = getattr(keras_2_backend._SESSION, "session", None)
+    if session is not None and session.graph is tf.compat.v1.get_default_graph():
+        are_set = session.run([variable.is_initialized() for variable in variables])
+        loaded = list(itertools.compress(variables, are_set))
+        for variable, value in zip(loaded, session.run(loaded), strict=True):
+            variable.assign(value)
+
+
+def arguments_of_tff_keras_model(model: Any) -> tuple[Any, ...] | None:
+    """The Keras model, losses, loss weights and metrics given to TFF's `from_keras_model`."""
+    from tensorflow_federated.python.learning.models import keras_utils
+
+    if type(model) is not keras_utils._KerasModel:
+        return None
+    given = list(itertools.takewhile(lambda metric: metric.name != "loss", model._metrics))
+    return model._keras_model, model._loss_fns, model._loss_weights, given
+
+
+def mask_for(metric: Any, predictions: Any) -> dict[str, Any]:
+    """The argument by which Keras 2's `fit` keeps masked steps out of a metric."""
+    mask = getattr(predictions, "_keras_mask", None)
+    is_needed = mask is not None and isinstance(metric, tf.keras.metrics.Metric)
+    return {"sample_weight": tf.cast(mask, predictions.dtype)} if is_needed else {}
 
 
 def serialised_options(options: tf.data.Options) -> bytes:

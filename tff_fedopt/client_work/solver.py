@@ -122,7 +122,7 @@ class LocalSolver:
             return self.view.run(weights, progress.tallies, batch, progress.seed, training=True)
 
         result = run(trainable)
-        gradients = result.gradients
+        gradients, trainable = result.gradients, result.trainable
         for correction, memory in zip(self.corrections, progress.memories, strict=True):
             step = LocalStep(trainable, _dense(gradients), lambda at: _dense(run(at).gradients))
             gradients = correction.correct(memory, step)
@@ -133,7 +133,7 @@ class LocalSolver:
             )
             progress = progress._replace(paths=paths)
         return progress._replace(
-            weights=ModelWeights(trainable, result.non_trainable),
+            weights=ModelWeights(self.view.constrained(trainable), result.non_trainable),
             optimizer=optimizer,
             touched=touched_rows.marked(progress.touched, gradients),
             tallies=result.tallies,

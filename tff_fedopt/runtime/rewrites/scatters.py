@@ -30,6 +30,7 @@ def _sole_scatter(loop: Loop, position: int) -> Node | None:
         return None
     whole_rows = body.spec(scatter.input[1]).shape.is_subtype_of(tf.TensorShape([None, 1]))
     unshared = argument not in loop.body.ret.values() and body.uses(result) == 1
+    unshared &= argument not in scatter.input[1:]  # or it would read what it is writing
     readers = {node.op for node in body.readers(argument) if node is not scatter}
     return scatter if whole_rows and unshared and readers <= _COPYING_READERS else None
 
