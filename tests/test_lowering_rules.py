@@ -42,6 +42,10 @@ CONVOLUTIONS = {
 }
 RULES = {
     "max_pool_with_ties": lambda x: tf.nn.max_pool2d(tf.nn.relu(x - 1) + 1, 3, 2, "SAME"),
+    "wide_max_pool": lambda x: tf.nn.max_pool2d(x, 8, 3, "SAME"),
+    "negative_segments": lambda x: tf.math.unsorted_segment_sum(
+        x[:, 0, :, 0], tf.cast(labels(x), tf.int64) - 1, 12
+    ),
     "max_pool_3d": lambda x: tf.nn.max_pool3d(x[..., None], 2, 2, "VALID"),
     "average_pool": lambda x: tf.nn.avg_pool2d(x, 3, 2, "SAME"),
     "average_pool_3d": lambda x: tf.nn.avg_pool3d(x[..., None], 2, 2, "SAME"),

@@ -126,7 +126,7 @@ class _KerasModel(tff.learning.models.VariableModel):
         seeds = [variable for variable in model.variables if id(variable) not in weights]
         self.scratch_variables = _unwrapped([*seeds, *unseeded])
         """Each pass writes these before it reads them."""
-        self.constraints = [weight.constraint for weight in model.trainable_weights]
+        self.weight_constraints = [weight.constraint for weight in model.trainable_weights]
         if metrics:  # some make their variables when they first see a batch
             self.forward_pass.get_concrete_function(input_spec, training=True)
 
@@ -164,6 +164,7 @@ class _KerasModel(tff.learning.models.VariableModel):
     @tf.function
     def forward_pass(self, batch_input: Any, training: bool = True) -> Any:
         inputs, labels = _pair(batch_input)
+        stale = {id(term): term for term in self._model.losses}  # in a graph Keras 2 keeps them all
         predictions = self._predict(inputs, training)
         loss, rows = self._loss(labels, predictions), _rows(labels)
         for metric in self._metrics.values():
@@ -174,9 +175,8 @@ class _KerasModel(tff.learning.models.VariableModel):
         for name, totals in self._sums.items():
             for total, term in zip(totals, terms[name], strict=True):
                 total.assign_add(tf.cast(term, total.dtype))
-        # Inside a graph Keras 2 also keeps the terms of every earlier call.
-        terms_now = [term for term in self._model.losses if term.graph is loss.graph]
-        penalties = [tf.cast(tf.reduce_sum(term), loss.dtype) for term in terms_now]
+        fresh = [term for term in self._model.losses if id(term) not in stale]
+        penalties = [tf.cast(tf.reduce_sum(term), loss.dtype) for term in fresh]
         return tff.learning.models.BatchOutput(tf.add_n([loss, *penalties]), predictions, rows)
 
     @tf.function(autograph=False)

@@ -70,7 +70,9 @@ class ModelView:
     def _trace(self, model: Any, created: list[tf.Variable]) -> None:
         self._trainable = tf.nest.flatten(model.trainable_variables)
         self._non_trainable = tf.nest.flatten(model.non_trainable_variables)
-        self._constraints = getattr(model, "constraints", [v.constraint for v in self._trainable])
+        self._constraints = getattr(
+            model, "weight_constraints", [v.constraint for v in self._trainable]
+        )
         others = [*self._trainable, *self._non_trainable, *getattr(model, "scratch_variables", ())]
         known = {variable.handle.name for variable in others}  # mixed precision wraps a variable
         self._tallies = [variable for variable in created if variable.handle.name not in known]

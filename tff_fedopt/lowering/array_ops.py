@@ -120,7 +120,7 @@ def _strided_slice_grad(attrs: Any, shape: Any, begin: Any, end: Any, strides: A
 
 def unwrapped(indices: Any) -> Any:
     """A negative index is out of range in TensorFlow, where JAX would count from the end."""
-    return jnp.where(indices < 0, jnp.iinfo(indices.dtype).max // 2, indices)
+    return jnp.where(indices < 0, np.int32(2**30), indices)  # JAX may narrow them to 32 bits
 
 
 def _gather(attrs: Any, x: Any, indices: Any, axis: Any) -> Any:

@@ -5,6 +5,7 @@ Each op takes the node's attributes, then its inputs.
 
 import functools
 import itertools
+import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -19,6 +20,8 @@ from tff_fedopt.lowering.static import listed
 
 SWITCH, FILTER_GRADIENTS = "TFF_FEDOPT_FILTER_GRADIENT", ("patches", "convolution")
 """Over a chunk of clients, the latter is a grouped convolution whose window is the whole image."""
+_MOST_SHIFTS = 49
+"""A window with more places is not written out as a slice for each."""
 
 
 class _Window:
@@ -61,9 +64,13 @@ class _Window:
             for cut in itertools.product(*cuts)
         ]
 
-    def summed(self, x: Any) -> Any:
-        pads = [(0, 0), *self.pads, (0, 0)]
-        return lax.reduce_window(x, 0.0, lax.add, (1, *self.size, 1), (1, *self.strides, 1), pads)
+    def reduced(self, x: Any, neutral: Any = 0.0, function: Any = lax.add) -> Any:
+        size, strides, pads = (
+            (1, *self.size, 1),
+            (1, *self.strides, 1),
+            [(0, 0), *self.pads, (0, 0)],
+        )
+        return lax.reduce_window(x, np.asarray(neutral, x.dtype), function, size, strides, pads)
 
     def restored(self, y: Any) -> Any:
         return jnp.moveaxis(y, -1, 1) if self._channels_first else y
@@ -72,7 +79,7 @@ class _Window:
 def _convolution(attrs: Any, x: Any, kernel: Any, *, by_patches: bool = False) -> Any:
     window, axes = _Window(attrs, x, kernel.shape[:-2]), "DHW"[2 - kernel.ndim :]
     groups = window.x.shape[-1] // kernel.shape[-2]
-    if groups == 1 and by_patches:
+    if by_patches and groups == 1 and math.prod(window.size) <= _MOST_SHIFTS:
         patches = jnp.concatenate(window.shifted(0), -1)
         return window.restored(patches @ kernel.reshape(-1, kernel.shape[-1]))
     names = f"N{axes}C", f"{axes}IO", f"N{axes}C"
@@ -90,6 +97,8 @@ def _max_pool(attrs: Any, x: Any) -> Any:
     """The first of equal values wins, and takes the gradient, as in TensorFlow."""
     window = _Window(attrs, x)
     lowest = -np.inf if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype).min
+    if math.prod(window.size) > _MOST_SHIFTS:
+        return window.restored(window.reduced(window.x, lowest, lax.max))
 
     def larger(best: Any, other: Any) -> Any:
         return jnp.where((other > best) | jnp.isnan(other), other, best)
@@ -99,8 +108,8 @@ def _max_pool(attrs: Any, x: Any) -> Any:
 
 def _average_pool(attrs: Any, x: Any) -> Any:
     window = _Window(attrs, x)
-    counts = window.summed(jnp.ones((1, *window.x.shape[1:-1], 1), x.dtype))
-    return window.restored(window.summed(window.x) / counts)
+    counts = window.reduced(jnp.ones((1, *window.x.shape[1:-1], 1), x.dtype))
+    return window.restored(window.reduced(window.x) / counts)
 
 
 def pullback(function: Callable[[Any], Any], at: Any, gradient: Any) -> Any:
