@@ -19,8 +19,9 @@ def run(plan: Study, client_rates: str | None, tasks: str, heat_map_task: str) -
     from tff_fedopt.studies import sweep
 
     def of_task(task: str, name: str) -> Study:
-        own = resolve.applicable({"task": task, "paper_rates": True})
-        return dataclasses.replace(plan, given=plan.given | own, folder=plan.folder / name)
+        return dataclasses.replace(
+            plan, given=plan.given | {"task": task}, folder=plan.folder / name
+        )
 
     columns = {}
     for task in tasks.split(","):

@@ -169,6 +169,10 @@ CASES = {
     "crop": layers(IMAGE, ("RandomCrop", 6, 6), MIX),
     "contrast": layers(IMAGE, ("RandomContrast", 1e-7), ("RandomBrightness", 1e-9), MIX),
     "flip": layers(IMAGE, "RandomFlip", MIX, "GlobalAveragePooling2D"),
+    # Large enough for the rewrites of the threads backend.
+    "wide_dense": layers(FLAT, ("Dense", 208, "relu"), ("Dense", 4096), ("Dropout", 1e-9)),
+    "wide_embedding": layers(TOKENS, ("Embedding", 40_000, 52)),
+    "pooled_conv": layers(IMAGE, ("Conv2D", 16, 1), ("Conv2D", 16, 3), "ReLU", "MaxPool2D"),
     "simple_rnn": layers(SERIES, MIX, ("SimpleRNN", 3)),
     "lstm": layers(SERIES, ("LSTM", 3, EACH_STEP), ("LSTM", 2, {"go_backwards": True})),
     "gru": layers(SERIES, MIX, ("GRU", 3)),

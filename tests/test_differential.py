@@ -9,10 +9,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorflow_federated as tff
 from keras_cases import CASES, KERAS_2
 
 import tff_fedopt
-from tff_fedopt.runtime import backends
+from tff_fedopt.runtime import backends, rewrites
 
 KERASES = {"keras_3": keras, "keras_2": tf.keras}
 EVERY = [(name, "keras_3") for name in CASES] + [(name, "keras_2") for name in KERAS_2]
@@ -21,6 +22,7 @@ SAMPLE = [
     *((name, "keras_3") for name in ("dilated_2d", "hinge", "counts")),
     *((name, "keras_2") for name in ("float16", "masked_loss")),
 ]
+WAYS = "threads", "xla", "threads without rewrites"
 SIZES, BATCH, RATE = (11, 4, 7), 4, 0.05
 
 
@@ -47,7 +49,7 @@ def by_keras(k, case, initial, clients):
 
 
 @pytest.mark.parametrize(("name", "version"), EVERY if os.getenv("DIFFERENTIAL") else SAMPLE)
-def test_a_model_trains_as_in_keras(name, version, subtests):
+def test_a_model_trains_as_in_keras(name, version, subtests, monkeypatch):
     k, case, rng = KERASES[version], CASES[name], np.random.default_rng(0)
     clients = [tff_fedopt.Batches.of(case.examples(size, rng), BATCH) for size in SIZES]
 
@@ -59,8 +61,11 @@ def test_a_model_trains_as_in_keras(name, version, subtests):
     start = process.initialize()
     initial = tf.nest.flatten(start.global_model_weights)
     expected, expected_metrics = by_keras(k, case, initial, clients)
-    for backend in ("threads", "xla"):
-        with subtests.test(backend), backends.using(backend):
+    for way in WAYS if os.getenv("DIFFERENTIAL") else WAYS[:2]:
+        context = backends.create_context(way.split()[0])
+        if way == "threads without rewrites":
+            monkeypatch.setattr(rewrites, "rewritten", lambda graph_def: graph_def)
+        with subtests.test(way), tff.framework.get_context_stack().install(context):
             state, metrics = process.next(start, clients)
             error = np.linalg.norm(flat(tf.nest.flatten(state.global_model_weights)) - expected)
             assert error < case.tolerance * np.linalg.norm(expected - flat(initial))

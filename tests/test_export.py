@@ -12,7 +12,6 @@ import helpers
 import pytest
 from test_backends_agree import numbers
 
-from tff_fedopt.bundle.main import Bundle
 from tff_fedopt.cli import export
 from tff_fedopt.errors import InputError
 
@@ -75,14 +74,3 @@ def test_a_bundle_that_the_disk_has_no_room_for_is_refused(tmp_path, monkeypatch
     with pytest.raises(InputError, match="has room for"):
         export.main(helpers.as_flags(task="digits", bundle=tmp_path / "bundle"))
     assert not list(tmp_path.iterdir())
-
-
-def test_a_short_runs_rates_serve_a_long_one_only_if_given(sample_data, tmp_path):
-    flags = {"task": "emnist_character", "emnist_character_model_id": "logistic"}
-    flags |= {"data_dir": sample_data, "client_learning_rate": 0.02, "total_rounds": 2}
-    export.main(helpers.as_flags(**flags, bundle=tmp_path / "bundle", chunk_size=2))
-    bundle = Bundle(tmp_path / "bundle")
-    assert bundle.settings({"total_rounds": 100}).server_learning_rate == 0.01
-    with pytest.raises(InputError, match="Give --server_learning_rate, or"):
-        bundle.settings({"total_rounds": 101})
-    assert bundle.settings({"total_rounds": 101, "server_learning_rate": 0.01}).total_rounds == 101

@@ -107,17 +107,6 @@ def test_a_run_keeps_the_rates_of_its_preset_but_not_of_a_flag(tmp_path, monkeyp
         finished_toy(tmp_path / "flag", total_rounds=3)
 
 
-@pytest.mark.parametrize("more", [{"total_rounds": 3, "paper_rates": True}, {"total_rounds": 101}])
-def test_tuned_rates_go_on_where_the_papers_are_due_only_if_given(tmp_path, more):
-    task = {"task": "emnist_character"}
-    finished_toy(tmp_path, **task, total_rounds=2)
-    with pytest.raises(InputError, match=r"can collapse.*--client_learning_rate was 0\.1,"):
-        finished_toy(tmp_path, **task, **more)
-    finished_toy(tmp_path, **task, **more, **TASKS["emnist_character"].tuned["fedadam"])
-    summary = summary_of(tmp_path / "results/run")
-    assert summary["settings"]["total_rounds"] == more["total_rounds"]
-
-
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
 def test_a_stopped_sweep_checkpoints_its_trial_and_leaves_no_process(tmp_path, how):
     flags = helpers.as_flags(

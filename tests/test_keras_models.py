@@ -160,6 +160,20 @@ def test_weights_loaded_in_model_fn_are_the_initial_ones(k, way, tmp_path):
     helpers.assert_identical(weights.trainable, [kernel])
 
 
+@pytest.mark.parametrize("k", [keras, tf.keras], ids=["keras_3", "keras_2"])
+def test_large_loaded_weights_are_in_no_computation(k):
+    kernel = np.random.default_rng(0).normal(size=(6, 50_000)).astype("f")
+
+    def model_fn():
+        model = k.Sequential([k.Input((6,)), k.layers.Dense(50_000, use_bias=False)])
+        model.set_weights([kernel])
+        return tff_fedopt.from_keras_model(model, cross_entropy(k), SPEC)
+
+    initialize = BUILDERS["ours"](model_fn).initialize
+    assert tff.framework.serialize_computation(initialize).ByteSize() < kernel.nbytes / 10
+    helpers.assert_identical(initialize().global_model_weights.trainable, [kernel])
+
+
 def test_tffs_own_adapter_trains_a_cloned_gru_with_its_mask_and_penalties():
     k, x = tf.keras, np.array([[1, 2, 0], [3, 0, 0]])
     embedding = k.layers.Embedding(4, 2, mask_zero=True, activity_regularizer="l2")

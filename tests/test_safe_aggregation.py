@@ -101,6 +101,42 @@ def test_one_clients_absence_moves_a_private_sum_by_one_clipping_norm_at_most():
     assert moved == approx(1, abs=0.01)
 
 
+def test_noise_that_is_seeded_by_the_clock_is_refused():
+    def tree_aggregation(seed):
+        aggregator = tff.aggregators.DifferentiallyPrivateFactory.tree_aggregation(
+            1.0, 3.0, 1.0, [tf.TensorSpec([WIDTH, 1])], noise_seed=seed
+        )
+        return tff_fedopt.build_fed_avg(
+            wide_model, client_learning_rate=1.0, model_aggregator=aggregator
+        )
+
+    assert tree_aggregation(7).is_private
+    with pytest.raises(InputError, match="by the clock"):
+        tree_aggregation(None)
+
+
+class OwnNoise(tff.aggregators.UnweightedMeanFactory):
+    is_private = True
+
+
+def test_a_factory_that_says_it_is_private_is_taken_so_inside_any_other():
+    wrapped = tff.aggregators.clipping_factory(1.0, OwnNoise())
+    with pytest.raises(InputError, match="would bypass the noise"):
+        tff_fedopt.build_scaffold(wide_model, client_learning_rate=1.0, model_aggregator=wrapped)
+
+
+def test_a_users_private_aggregator_runs_from_flags_on_secret_cohorts(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "import tff_fedopt\ndef noisy(): return tff_fedopt.aggregators.private(0.1, 10)"
+    )
+    flags = {"task": "digits", "model": "linear", "algorithm": f"{tmp_path}/own.py:noisy"}
+    with pytest.raises(InputError, match="Give --privacy=own"):
+        helpers.train(tmp_path, total_rounds=1, **flags)
+    runs = [helpers.train(tmp_path, name, total_rounds=8, privacy="own", **flags) for name in "ab"]
+    sizes = [[row["client_work/clients/valid"] for row in helpers.metrics_of(run)] for run in runs]
+    assert sizes[0] != sizes[1] and "privacy" not in helpers.summary_of(runs[0])
+
+
 def test_the_private_divisor_stays_fixed():
     small = np.full(WIDTH, 1e-3)
     mean, _ = after_a_round(aggregators.private(1e-6, 10), [small, small, np.nan * small])

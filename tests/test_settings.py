@@ -3,13 +3,15 @@ import pytest
 from tff_fedopt import InputError
 from tff_fedopt.cli import flags
 from tff_fedopt.settings.optimization import OTHER_PARTS, SERVER_PARTS
-from tff_fedopt.settings.resolve import OPTIONS, changed_settings, identity, resolve
+from tff_fedopt.settings.resolve import OPTIONS, changed_settings, identity, require_rates, resolve
 from tff_fedopt.tasks.catalog import TASKS
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_every_task_has_rates_for_every_algorithm(task):
-    for preset in (*TASKS[task].presets.values(), *TASKS[task].tuned.values()):
+    for preset in (
+        p for own in (TASKS[task].presets, *TASKS[task].variants.values()) for p in own.values()
+    ):
         assert preset.keys() <= OPTIONS.keys()
     for algorithm in (*SERVER_PARTS, *OTHER_PARTS):
         settings = resolve({"task": task, "algorithm": algorithm})
@@ -17,7 +19,7 @@ def test_every_task_has_rates_for_every_algorithm(task):
 
 
 def test_a_combination_takes_the_rates_and_form_of_its_server_optimizer():
-    task = {"task": "emnist_character", "paper_rates": True}
+    task = {"task": "emnist_character"}
     for given in (
         {"algorithm": "fedprox+fedadam"},
         {"algorithm": "fedprox", "server_optimizer": "adam"},
@@ -30,14 +32,19 @@ def test_a_combination_takes_the_rates_and_form_of_its_server_optimizer():
     assert resolve(task | {"algorithm": "fedavg"}).server_sgd_momentum == 0
 
 
-@pytest.mark.parametrize("algorithm", SERVER_PARTS)
-def test_tuned_rates_replace_the_papers_in_short_runs_and_nothing_else(algorithm):
-    given = {"task": "emnist_character", "algorithm": algorithm}
-    papers = identity(resolve(given | {"paper_rates": True}))
-    assert identity(resolve(given)) == identity(resolve(given | {"total_rounds": 101})) == papers
-    given["total_rounds"] = 100
-    tuned = TASKS["emnist_character"].tuned[algorithm]
-    assert identity(resolve(given)) == identity(resolve(given | tuned | {"paper_rates": True}))
+@pytest.mark.parametrize("task", TASKS)
+def test_no_default_depends_on_the_length_of_the_run(task):
+    for algorithm in (*SERVER_PARTS, *OTHER_PARTS):
+        given = {"task": task, "algorithm": algorithm}
+        assert len({identity(resolve(given | {"total_rounds": n})) for n in (1, 100, 5000)}) == 1
+
+
+def test_rates_that_nobody_has_seen_to_learn_are_asked_for():
+    given = {"task": "stackoverflow_tag", "algorithm": "mime"}
+    with pytest.raises(InputError, match="tff-fedopt sweep"):
+        require_rates(resolve(given))
+    require_rates(resolve(given | {"client_learning_rate": 1.0}))
+    require_rates(resolve(given | {"task": "digits"}))
 
 
 @pytest.mark.parametrize(

@@ -306,6 +306,16 @@ def test_climbing_follows_a_valley_in_which_the_rates_trade_off():
     assert tuple(climb.climb(start, judge)[0].point.values()) == (0.1, 1.0)
 
 
+def test_a_trial_shorter_than_one_that_has_run_is_judged_at_its_own_length(tmp_path):
+    def performed(rounds, folder):
+        return Trial(
+            {"task": "digits", "model": "linear", "total_rounds": rounds}, folder
+        ).perform()
+
+    long = performed(3, tmp_path)
+    assert performed(1, tmp_path) == performed(1, tmp_path / "alone") != long
+
+
 def test_workers_that_share_a_card_share_its_memory():
     found = [tuple(e.values()) for e in cluster.worker_environments(3, ["a", "b"])]
     assert found == [("a", "0.375"), ("b", "0.750"), ("a", "0.375")]

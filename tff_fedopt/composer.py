@@ -7,7 +7,8 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from tff_fedopt import tensors, traffic
-from tff_fedopt.aggregators.weighted import Factory, create_weighted, is_private
+from tff_fedopt.aggregators import noise
+from tff_fedopt.aggregators.weighted import Factory, create_weighted
 from tff_fedopt.client_work.process import ClientState, ClientWork
 from tff_fedopt.model_view import ModelWeights
 from tff_fedopt.optimizers import Optimizer
@@ -47,7 +48,7 @@ class Round:
         weight_type = tff.to_type((sent.weight, sent.normaliser)) if normalised else sent.weight
         self.distributor = templates.build_broadcast_process(self.view.weights_type)
         self.aggregator = create_weighted(aggregator, sent.update, weight_type)
-        self.is_private = is_private(self.aggregator)
+        self.is_private = noise.is_private(aggregator, self.aggregator)
         self._bytes_up = traffic.bytes_up(client_work, self.aggregator)
         self.finalizer = templates.build_apply_optimizer_finalizer(
             server_optimizer, self.view.weights_type, _never_reject

@@ -16,6 +16,7 @@ from tff_fedopt.graphs.randomness import Randomness
 from tff_fedopt.graphs.replay import Replay
 from tff_fedopt.graphs.scope import Scope
 from tff_fedopt.graphs.variables import Cell
+from tff_fedopt.loaded_weights import LoadedWeights, assignments_of
 
 ModelWeights: TypeAlias = tff.learning.models.ModelWeights  # noqa: UP040 (also used as a value)
 type ModelFn = Callable[[], tff.learning.models.VariableModel] | tff.learning.models.FunctionalModel
@@ -50,9 +51,10 @@ class ModelView:
             with tf.variable_creator_scope(record):
                 model = _build(model_fn, graph)
             private.assign_from_keras_session(created)
-            self._assignments = _assignments_of(graph)
+            self._assignments = assignments_of(graph)
             self._trace(model, created)
         self._graph_def = graph.as_graph_def()
+        self._loaded = LoadedWeights(self._assignments, self._graph_def)
         self._finalizers = model.metric_finalizers()
         self.batch_type = tff.types.tensorflow_to_type(model.input_spec)
         self.specs = ModelWeights(*map(_specs, (self._trainable, self._non_trainable)))
@@ -117,10 +119,12 @@ class ModelView:
         # After the initialisers come the values that `model_fn` set, as by Keras 3's `set_weights`.
         writes = [op.name for op in self._assignments if op.inputs[0].name in handles]
         writes = [*(variable.initializer.name for variable in variables), *writes]
-        return [cell.read() for cell in Replay(self._graph_def, scope).run({}, handles, writes)]
+        feeds = self._loaded.feeds(handles)
+        return [cell.read() for cell in Replay(self._graph_def, scope).run(feeds, handles, writes)]
 
     def initial_weights(self) -> ModelWeights:
-        values, split = self._initial(self._trainable + self._non_trainable), len(self._trainable)
+        values = self._initial(self._trainable + self._non_trainable)
+        split = len(self._trainable)
         return ModelWeights(values[:split], values[split:])
 
     def initial_tallies(self) -> Tensors:
@@ -171,15 +175,6 @@ class ModelView:
         names = [tensor.name for tensor in tf.nest.flatten(outputs, expand_composites=True)]
         values = scope.sealed(replay.run(feeds, names))
         return tf.nest.pack_sequence_as(outputs, values, expand_composites=True)
-
-
-def _assignments_of(graph: tf.Graph) -> list[tf.Operation]:
-    """Those that need no input: Keras 2 calls a model on placeholders while it builds it."""
-    fed: set[tf.Operation] = set()
-    for op in graph.get_operations():
-        if op.type == "Placeholder" or any(tensor.op in fed for tensor in op.inputs):
-            fed.add(op)
-    return [op for op in graph.get_operations() if op.type == "AssignVariableOp" and op not in fed]
 
 
 def _filled(gradients: list[Any], variables: Sequence[tf.Variable]) -> list[Any]:

@@ -1,6 +1,7 @@
 """The combinations whose maths is undefined, each with its reason."""
 
 from tff_fedopt import tensors
+from tff_fedopt.aggregators import noise
 from tff_fedopt.aggregators.normalised import NormalisingFactory
 from tff_fedopt.aggregators.weighted import Factory, is_weighted
 from tff_fedopt.client_work.path_length import is_linear
@@ -50,6 +51,11 @@ def _check_path_length(solver: LocalSolver) -> None:
 def check_privacy(parts: Round) -> None:
     if not parts.is_private:
         return
+    if noise.reads_the_clock(parts.aggregator):
+        raise InputError(
+            "This private aggregator seeds its noise by the clock, so the noise could be guessed "
+            "and subtracted. Give tree aggregation a secret noise_seed=secrets.randbits(62)."
+        )
     work = parts.client_work
     side_channels = {
         "the normaliser of FedNova or a local or joint correction": [work.sent_type.normaliser],

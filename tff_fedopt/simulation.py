@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,20 +12,40 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
+import tree
 
 from tff_fedopt import checks, seeds
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.errors import InputError
 from tff_fedopt.processes import FedOptProcess
 from tff_fedopt.runtime import backends
+from tff_fedopt.runtime.keys import Keys
 from tff_fedopt.training import divergence
-from tff_fedopt.training.client_store import ClientStore
+from tff_fedopt.training.client_store import ClientStore, Leaves
 from tff_fedopt.training.federation import Federation
 from tff_fedopt.training.local_work import LocalWork
 from tff_fedopt.training.rounds import Rounds
 from tff_fedopt.training.sampling import Sampling
 
 type ClientData = tff.simulation.datasets.ClientData
+_STORE = "clients.sqlite"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Progress:
+    """What a run needs to go on, besides the server's state.
+
+    Attributes:
+      held: clients' states that were in memory.
+      folder: has the others, if any.
+    """
+
+    ids: Sequence[Any]
+    seed: int
+    done: int
+    health: list[divergence.Health]
+    held: dict[int, Leaves]
+    folder: tempfile.TemporaryDirectory[str] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +56,7 @@ class Simulation:
     metrics: list[Any]
     cohorts: list[list[Any]]
     state: Any
+    _progress: _Progress = dataclasses.field(repr=False, compare=False)
 
 
 def simulate(
@@ -48,6 +70,7 @@ def simulate(
     sampling: Sampling | None = None,
     local_work: LocalWork | None = None,
     state: Any = None,
+    resume: Simulation | None = None,
     on_round: Callable[[int, Any, Any], None] | None = None,
     backend: str | None = None,
 ) -> Simulation:
@@ -57,13 +80,16 @@ def simulate(
       process: from one of the `build_` functions.
       clients: a `ClientData`, or a mapping from each client's id to a `tf.data.Dataset`, to
         `Batches`, or to arrays such as `(x, y)`.
-      rounds: how many to run.
+      rounds: how many to run in this call.
       clients_per_round: by default, all.
       seed: decides the cohorts, local work and shuffling.
       batch_size: needed for arrays, which are also shuffled, and for datasets not yet batched.
       sampling: by default uniform; or, for a private process, Poisson.
       local_work: by default one epoch.
-      state: to start from, in place of `process.initialize()`. Clients start afresh.
+      state: to start from, in place of `process.initialize()`. Rounds are numbered on from its
+        count. Clients start afresh, and so does SCAFFOLD's control variate.
+      resume: an earlier result for this process, clients and seed, to go on exactly where it
+        stopped. It is left as it is, and the new result has its rounds too.
       on_round: called after each round with its number, the state and the metrics.
       backend: as for `set_execution_context`; by default the one set there, or `auto`.
 
@@ -105,28 +131,60 @@ def simulate(
     federation = Federation(
         ids, batches, sizes, size, seed, seed, sampling, local_work or LocalWork()
     )
-    with (
-        backends.using(backend) as context,
-        tempfile.TemporaryDirectory() as folder,
-        contextlib.closing(ClientStore(Path(folder) / "clients.sqlite")) as store,
-    ):
-        store.check_room(federation.expected_visitors(rounds), process.client_state_bytes)
-        loop = Rounds(
-            process,
-            federation,
-            store,
-            context.keys,
-            process.initialize() if state is None else state,
-            0,
-        )
-        metrics, cohorts = [], []
-        health: list[divergence.Health] = []
-        for finished in loop.until(rounds):
-            loop.commit(finished)
-            metrics.append(finished.output.metrics)
-            cohorts.append([ids[client] for client in finished.clients])
-            health = divergence.updated(health, metrics[-1])
-            divergence.check(health, finished.number)
-            if on_round:
-                on_round(finished.number, loop.state, metrics[-1])
-    return Simulation(loop.state.global_model_weights, metrics, cohorts, loop.state)
+    with backends.using(backend) as context:
+        if resume is None:
+            resume = _beginning(process, state, ids, seed)
+        elif state is not None:
+            raise InputError("Give state or resume, not both.")
+        elif (resume._progress.seed, resume._progress.ids) != (seed, list(ids)):
+            raise InputError("resume needs the seed and the clients of the run that it continues.")
+        return _continued(resume, process, federation, context.keys, rounds, on_round)
+
+
+def _beginning(process: FedOptProcess, state: Any, ids: Sequence[Any], seed: int) -> Simulation:
+    if state is None:
+        state = process.initialize()
+    elif process.client_state_bytes:  # what the server keeps must match what clients keep
+        fresh, work = process.initialize().client_work.corrections, state.client_work
+        kept = process.initial_client_state(0.0).corrections
+        corrections = work.corrections | {n: fresh[n] for n in kept if tree.flatten(kept[n])}
+        state = state._replace(client_work=work._replace(corrections=corrections))
+    progress = _Progress(list(ids), seed, int(state.client_work.rounds), [], {}, None)
+    return Simulation(state.global_model_weights, [], [], state, progress)
+
+
+def _continued(
+    earlier: Simulation,
+    process: FedOptProcess,
+    federation: Federation,
+    keys: Keys,
+    rounds: int,
+    on_round: Callable[[int, Any, Any], None] | None,
+) -> Simulation:
+    before, metrics, cohorts = earlier._progress, [*earlier.metrics], [*earlier.cohorts]
+    health, folder = before.health, tempfile.TemporaryDirectory()
+    path = Path(folder.name, _STORE)
+    with contextlib.ExitStack() as unless_needed:
+        unless_needed.enter_context(folder)
+        if before.folder:
+            shutil.copyfile(Path(before.folder.name, _STORE), path)
+        with contextlib.closing(ClientStore(path, before.done)) as store:
+            last = before.done + rounds
+            store.check_room(federation.expected_visitors(last), process.client_state_bytes)
+            for client, leaves in before.held.items():
+                store.put(client, leaves)
+            loop = Rounds(process, federation, store, keys, earlier.state, before.done)
+            for finished in loop.until(last):
+                loop.commit(finished)
+                metrics.append(finished.output.metrics)
+                cohorts.append([before.ids[client] for client in finished.clients])
+                health = divergence.updated(health, metrics[-1])
+                divergence.check(health, finished.number)
+                if on_round:
+                    on_round(finished.number, loop.state, metrics[-1])
+            held, is_needed = store.held(), store.count() > 0
+            store.forget_before(last)
+        if is_needed:
+            unless_needed.pop_all()
+    progress = _Progress(before.ids, before.seed, last, health, held, folder if is_needed else None)
+    return Simulation(loop.state.global_model_weights, metrics, cohorts, loop.state, progress)

@@ -6,6 +6,7 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from tff_fedopt import tensors
+from tff_fedopt.aggregators import noise
 from tff_fedopt.errors import InputError
 
 Factory: TypeAlias = (  # noqa: UP040 (also used as a value)
@@ -21,14 +22,6 @@ def is_weighted(factory: Factory) -> bool:
             f"tff.learning.robust_aggregator(), but is {factory!r}."
         )
     return isinstance(factory, tff.aggregators.WeightedAggregationFactory)
-
-
-def is_private(process: tff.templates.AggregationProcess) -> bool:
-    """Whether differential privacy is at work anywhere inside, however it is wrapped."""
-    return tff.types.contains(
-        process.state_type,
-        lambda t: isinstance(t, tff.StructType) and "dp_event" in tff.structure.name_list(t),
-    )
 
 
 def create_weighted(
@@ -50,7 +43,7 @@ def create_weighted(
     def next_fn(state: Any, value: Any, weight: Any) -> Any:
         output = inner.next(state, value)
         mean = output.result
-        if not is_private(inner):
+        if not noise.is_private(factory, inner):
             counts = tff.federated_sum(tff.federated_map(count, weight))
             mean = tff.federated_map(rescale, (mean, counts))
         return tff.templates.MeasuredProcessOutput(output.state, mean, output.measurements)
@@ -60,7 +53,7 @@ def create_weighted(
 
 def _without_labels(process: tff.templates.AggregationProcess) -> tff.templates.AggregationProcess:
     """A private state names its noise in strings that nothing reads, and that XLA cannot hold."""
-    if not is_private(process):
+    if not noise.records_events(process):
         return process
     specs = tff.types.type_to_tf_tensor_specs(process.state_type.member)
 

@@ -43,7 +43,7 @@ def experiment_for(settings: Settings, task: Task) -> Experiment:
         "validation_is_test": task.validation is task.test,
         "server_state_bytes": sum(leaf.nbytes for leaf in tree.flatten(state)),
         "client_state_bytes": process.client_state_bytes,
-        **({"privacy": _privacy(settings, federation)} if process.is_private else {}),
+        **({"privacy": _privacy(settings, federation)} if settings.privacy == "dp" else {}),
     }
     return Experiment(
         process=process,

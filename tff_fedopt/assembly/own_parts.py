@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tff_fedopt import plugins
+from tff_fedopt.aggregators import noise
 from tff_fedopt.aggregators.weighted import Factory
 from tff_fedopt.client_work import Correction
 from tff_fedopt.errors import InputError
@@ -41,6 +42,14 @@ def own_parts(settings: Settings) -> OwnParts:
                 f"{part} must give a tff_fedopt.client_work.Correction or a tff.aggregators "
                 f"factory, or take a learning_rate and give an optimizer; it gave {made!r}."
             )
+    if settings.privacy == "own":
+        if own.aggregator is None:
+            raise InputError("--privacy=own needs your aggregator in --algorithm, as FILE.py:NAME.")
+        own.aggregator.is_private = True
+    elif own.aggregator and noise.holds_private(own.aggregator):
+        raise InputError(
+            "Your aggregator is private. Give --privacy=own, for the cohorts it needs."
+        )
     return own
 
 
@@ -59,7 +68,9 @@ def _tunable(optimizer: Optimizer, rate: float, part: str) -> Optimizer:
 
 def _require_sole_aggregator(own: OwnParts, settings: Settings, part: str) -> None:
     rivals = [
-        f"--{o.name}" for o in aggregation.OPTIONS if settings.get(o.name, o.default) != o.default
+        f"--{o.name}"
+        for o in aggregation.OPTIONS
+        if settings.get(o.name, o.default) not in (o.default, "own")
     ]
     if own.aggregator or rivals:
         rival = "another of your functions" if own.aggregator else rivals[0]

@@ -23,6 +23,7 @@ from tff_fedopt.settings import resolve
 from tff_fedopt.tasks.catalog import TASKS
 from tff_fedopt.training import scoring
 from tff_fedopt.training.federation import federation_for
+from tff_fedopt.training.rates import RATES
 
 _PACKAGE = Path(__file__).parents[1]
 _PURE_PYTHON_NEEDS = ("absl-py", "filelock", "tqdm")
@@ -48,6 +49,7 @@ def export(settings: Settings, folder: Path, chunk_size: int) -> None:
         raise InputError("A centralised run cannot be exported.")
     if folder.exists():
         raise InputError(f"{folder} exists already. Remove it, or name another with --bundle.")
+    resolve.require_rates(settings)
     task = TASKS[settings.task].load(settings)
     with backends.using("threads"), files.replacing(folder) as draft:
         experiment = experiment_for(settings, task)
@@ -97,7 +99,7 @@ def export(settings: Settings, folder: Path, chunk_size: int) -> None:
         manifest = {
             "format": bundle_main.FORMAT,
             "settings": dict(settings),
-            "short_run_rates": resolve.short_run_rates(settings),
+            "given_rates": [name for name in RATES if name in settings.given],
             "clients_per_round": federation.clients_per_round,
             "facts": experiment.facts(),
             "is_private": process.is_private,

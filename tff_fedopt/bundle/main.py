@@ -15,7 +15,6 @@ from tff_fedopt.data.stored import StoredClients
 from tff_fedopt.errors import InputError
 from tff_fedopt.options import Settings
 from tff_fedopt.runtime.keys import Keys
-from tff_fedopt.tasks.catalog import TASKS
 from tff_fedopt.training.federation import federation_for
 from tff_fedopt.training.rates import with_rates
 from tff_fedopt.training.run import Experiment
@@ -33,15 +32,9 @@ class Bundle:
     def settings(self, changes: Mapping[str, Any]) -> Settings:
         for name in changes.keys() - self._manifest["settings"].keys():
             raise InputError(f"--{name} has no effect on the exported algorithm.")
-        settings = Settings({**self._manifest["settings"], **changes, "backend": "xla"}, changes)
-        task = TASKS[settings.task]
-        unsafe = [name for name in self._manifest.get("short_run_rates", ()) if name not in changes]
-        if unsafe and task.rules_out_tuned(settings):
-            raise InputError(
-                f"The exported rates were tuned for {task.tuned_rounds} rounds, and can collapse "
-                f"in a longer run. Give --{' and --'.join(unsafe)}, or export with --paper_rates."
-            )
-        return settings
+        exported = self._manifest["settings"]
+        given = {name: exported[name] for name in self._manifest["given_rates"]} | dict(changes)
+        return Settings({**exported, **changes, "backend": "xla"}, given)
 
     def experiment(self, settings: Settings) -> Experiment:
         folder, manifest, keys = self._folder, self._manifest, Keys()

@@ -5,7 +5,12 @@ from tff_fedopt.options import Option, only, when
 
 _MODES = ("none", "fixed", "adaptive")
 OPTIONS = [
-    Option("privacy", ("none", "dp"), "none", "dp: differential privacy for each client."),
+    Option(
+        "privacy",
+        ("none", "dp", "own"),
+        "none",
+        "dp: differential privacy for each client; own: by your aggregator in --algorithm.",
+    ),
     *only(
         when("privacy", "dp"),
         Option("dp_noise_multiplier", float, 1.0, "The noise, in clipping norms.", checks.positive),

@@ -32,7 +32,7 @@ _UNTUNED: dict[str, dict[str, Any]] = {
     "local_correction": _ADAPTIVE_CLIENTS | {"server_learning_rate": 30.0},
     "joint_correction": _ADAPTIVE_CLIENTS,
 }
-"""For a task that has no preset of its own for these."""
+"""Where a sweep starts, on a task that has no preset of its own for these."""
 
 
 def _task_options() -> list[Option]:
@@ -88,10 +88,15 @@ def applicable(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if name in selected}
 
 
-def short_run_rates(settings: Settings) -> list[str]:
-    """The names of the rates that would be others if the run were long."""
-    long_run = resolve(settings.given | {"total_rounds": TASKS[settings.task].tuned_rounds + 1})
-    return list(changed_settings(settings, long_run))
+def require_rates(settings: Settings) -> None:
+    """Refuses to start on rates that nobody has seen to learn."""
+    unknown = _UNTUNED.keys() - TASKS[settings.task].presets_for(settings).keys()
+    if "client_learning_rate" not in settings.given:
+        for part in unknown.intersection(parts.split(settings.algorithm)):
+            raise InputError(
+                f"No rates are known for {part} on this task and model. `tff-fedopt sweep` with "
+                "the same flags finds --client_learning_rate and --server_learning_rate."
+            )
 
 
 def _select(chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -105,7 +110,7 @@ def _select(chosen: Mapping[str, Any]) -> dict[str, Any]:
 def _layer(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     sources: list[Presets] = [_UNTUNED]
     if task := TASKS.get(given.get("task", "")):
-        sources += [task.presets, {} if task.rules_out_tuned(given) else task.tuned]
+        sources += [task.presets_for(given)]
     return {key: value for source in sources for key, value in source.get(name, {}).items()}
 
 
@@ -127,13 +132,10 @@ def _preset(given: Mapping[str, Any]) -> dict[str, Any]:
         preset["server_learning_rate"] = rate.default
     for part in set(names) & _UNTUNED.keys():  # these change what the client's rate means
         preset["client_learning_rate"] = _layer(part, given)["client_learning_rate"]
+    if given.get("privacy", "none") != "none":
+        preset |= {"sampling": "poisson", "client_weighting": "uniform"}
     if given.get("privacy") == "dp":
-        preset |= {
-            "sampling": "poisson",
-            "client_weighting": "uniform",
-            "clipping": "adaptive",
-            "clipping_quantile": 0.5,
-        }
+        preset |= {"clipping": "adaptive", "clipping_quantile": 0.5}
     if given.get("sampling") == "size":  # weighting by size too would count it twice
         preset["client_weighting"] = "uniform"
     if server == "fedavgm":

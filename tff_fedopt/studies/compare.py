@@ -63,6 +63,8 @@ def tune(
 def trials_of(
     chosen: Mapping[str, Mapping[str, Any]], seeds: Sequence[int], folder: Path
 ) -> list[Trial]:
+    for settings in chosen.values():
+        resolve.require_rates(resolve.resolve(settings))
     return [
         Trial({**settings, "seed": seed}, folder) for settings in chosen.values() for seed in seeds
     ]

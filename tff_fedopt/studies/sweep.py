@@ -12,7 +12,6 @@ from tff_fedopt.settings import resolve
 from tff_fedopt.studies.cluster import Perform
 from tff_fedopt.studies.search import Point
 from tff_fedopt.studies.trial import Trial
-from tff_fedopt.training.rates import RATES
 
 _KEEP_ONE_IN = 3
 
@@ -45,12 +44,12 @@ def sweep(
     stopped: list[Standing] = []
     for level in range(halvings, -1, -1):
         rounds = math.ceil(total_rounds / _KEEP_ONE_IN**level)
-        pinned = [_with_rates({**given, **point}) for point in alive]
+        chosen = [{**given, **point} for point in alive]
         # Seed by seed, so that a worker's next trial can reuse what it has traced.
         trials = [
             Trial({**settings, "seed": seed, "total_rounds": rounds}, folder)
             for seed in seeds
-            for settings in pinned
+            for settings in chosen
         ]
         results = perform(trials)
         judged_by = _criterion(criterion, results)
@@ -72,12 +71,6 @@ def sweep(
         ]
         alive, stopped = [standing.point for standing in kept], halted + stopped
     return standings + stopped
-
-
-def _with_rates(given: Mapping[str, Any]) -> dict[str, Any]:
-    """A preset's rates can depend on the run's length, and a shortened trial must keep them."""
-    settings = resolve.resolve(given)
-    return {name: settings[name] for name in RATES if name in settings} | dict(given)
 
 
 def _criterion(chosen: str, results: Sequence[Mapping[str, Any]]) -> str:

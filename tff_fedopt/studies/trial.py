@@ -50,6 +50,10 @@ class Trial:
         settings = resolve.resolve(given)
         code = digest(np.array(resolve.identity(settings) + str(settings.get("data_path"))))[:10]
         name = f"{parts.label(settings.algorithm)}_seed{settings.seed}_{code}"
+        records = (self.folder / "trials").glob(f"{name}_[0-9]*.json")
+        lengths = {int(record.stem.rpartition("_")[2]) for record in records}
+        if settings.total_rounds not in lengths and max(lengths, default=0) > settings.total_rounds:
+            name += f"_to_{settings.total_rounds}"  # the shared run is past this point already
         return resolve.resolve(
             {**given, "root_output_dir": str(self.folder), "experiment_name": name}
         )

@@ -23,16 +23,7 @@ _PRESETS: Presets = {
     "local_correction": rates(0.01, 100.0),
     "joint_correction": rates(0.00316),
 }
-_TUNED: Presets = {
-    "fedavg": rates(0.1),
-    "fedavgm": rates(0.1),
-    "fedadam": rates(0.1, 0.01),
-    "fedyogi": rates(0.1, 0.01),
-    "fedadagrad": rates(0.1, 0.0316),
-    "fedprox": rates(0.316),
-    "scaffold": rates(0.1),
-    "fednova": rates(0.316),
-}
+_BY_MODEL: dict[str, Presets] = {"cnn": _PAPERS, "2nn": _PAPERS, "logistic": _PAPERS}
 
 
 def _load(settings: Settings) -> Task:
@@ -55,10 +46,8 @@ KIND = TaskKind(
         *paper.FILE_OPTIONS,
         Option("emnist_character_model_id", _MODELS, "cnn_dropout", "The paper's is cnn_dropout."),
         Option("emnist_character_only_digits", bool, False, "10 classes in place of 62."),
-        Option("paper_rates", bool, False, "Even for a short run.", decides_result=False),
     ],
     _PRESETS,
     _load,
-    _TUNED,
-    tuned_rounds=100,
+    {("emnist_character_model_id", model): own for model, own in _BY_MODEL.items()},
 )

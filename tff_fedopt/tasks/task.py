@@ -1,7 +1,6 @@
 """What every task provides."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -37,20 +36,16 @@ class Task:
 
 @dataclasses.dataclass(frozen=True)
 class TaskKind:
-    """`tuned` has rates that replace those in `presets` for a run of up to `tuned_rounds`.
-
-    They won sweeps of that length, and may be too high for a longer run.
-    """
+    """`variants` has, by a setting and its value, presets that stand in for `presets`."""
 
     options: Sequence[Option]
     presets: Presets
     load: Callable[[Settings], Task]
-    tuned: Presets = dataclasses.field(default_factory=dict)
-    tuned_rounds: int = 0
+    variants: Mapping[tuple[str, Any], Presets] = dataclasses.field(default_factory=dict)
 
-    def rules_out_tuned(self, settings: Mapping[str, Any]) -> bool:
-        is_long = settings.get("total_rounds", math.inf) > self.tuned_rounds
-        return bool(self.tuned and (is_long or settings.get("paper_rates")))
+    def presets_for(self, given: Mapping[str, Any]) -> Presets:
+        fitting = (own for (name, value), own in self.variants.items() if given.get(name) == value)
+        return next(fitting, self.presets)
 
 
 def rates(client: float, server: float = 1.0, **settings: Any) -> dict[str, Any]:

@@ -99,6 +99,12 @@ class ClientStore:
             )
             database.commit()
 
+    def held(self) -> dict[int, Leaves]:
+        """The states in memory. The file, as it now is, has the others."""
+        with self._database() as database:
+            database.commit()
+        return dict(self._held)
+
     def close(self) -> None:
         self._connection.close()
 

@@ -82,7 +82,7 @@ def federation_for(settings: Settings, clients: Clients) -> Federation:
         settings.client_dropout,
         settings.availability_groups,
         settings.rounds_per_turn,
-        secret=settings.privacy == "dp" and not settings.dp_reproducible,
+        secret=settings.privacy != "none" and not settings.get("dp_reproducible"),
     )
     local_work = LocalWork(
         epochs=settings.client_epochs_per_round,
@@ -105,7 +105,7 @@ def federation_for(settings: Settings, clients: Clients) -> Federation:
 
 def _pooled(settings: Settings, clients: Clients, cohort_size: int) -> Federation:
     """One client, which has a fresh sample of everyone's examples in each round."""
-    if settings.privacy == "dp":
+    if settings.privacy != "none":
         raise InputError("--centralised has no clients to keep private.")
     limit = settings.max_elements_per_client
     total = int(clients.sizes.clip(max=limit or None, min=0).sum())

@@ -4,8 +4,7 @@ import logging
 
 from tff_fedopt.errors import InputError
 from tff_fedopt.options import Settings
-from tff_fedopt.settings.resolve import changed_settings
-from tff_fedopt.tasks.catalog import TASKS
+from tff_fedopt.settings.resolve import changed_settings, require_rates
 from tff_fedopt.training.checkpoints import Checkpoint
 from tff_fedopt.training.outputs import Outputs
 from tff_fedopt.training.rates import RATES
@@ -14,13 +13,14 @@ from tff_fedopt.training.rates import RATES
 def resumed_settings(
     checkpoint: Checkpoint | None, settings: Settings, outputs: Outputs
 ) -> Settings:
-    """A run keeps the rates that it took from a preset, unless it outgrows a short run's."""
+    """A run keeps the rates that it took from a preset, even if that has changed since."""
     if checkpoint is None:
         if outputs.metrics.exists():
             raise InputError(
                 f"{outputs.results} holds results, but there is no checkpoint to continue them "
                 "from. Move them, or choose another --experiment_name."
             )
+        require_rates(settings)
         return settings
     notes = checkpoint.notes
     changed = changed_settings(notes["settings"], settings)
@@ -30,18 +30,12 @@ def resumed_settings(
             "or choose another --experiment_name."
         )
     given = {*settings.given, *notes.get("given", ())}
-    from_preset, task = RATES.keys() - given, TASKS[settings.task]
+    from_preset = RATES.keys() - given
     differences = "; ".join(f"--{k} was {v}, now {settings.get(k)}" for k, v in changed.items())
     if changed.keys() - from_preset:
         raise InputError(
             f"{outputs.checkpoints} holds a run with other settings ({differences}). Choose "
             "another --experiment_name, or repeat those settings to resume it."
-        )
-    if changed and task.rules_out_tuned(settings):
-        raise InputError(
-            f"{outputs.checkpoints} holds a run with rates tuned for {task.tuned_rounds} rounds, "
-            f"which can collapse in a longer one, and this run takes the paper's ({differences}). "
-            "Choose another --experiment_name, or give the earlier rates to go on with them."
         )
     if notes["round"] > settings.total_rounds:
         raise InputError(
