@@ -3,7 +3,9 @@
 Importing TFF takes seconds, so the steps wait until somebody does.
 """
 
+import atexit
 import contextlib
+import copyreg
 import functools
 import gc
 import importlib
@@ -98,8 +100,26 @@ class _Finder(importlib.abc.MetaPathFinder):
         _offer_privacy_queries()
         with _standing_in(dp_accounting=_deferred("dp_accounting")):  # a second that few runs need
             execute(tff)
+        _meet_run_time_needs(tff)
         # TFF's own default starts a worker that runs any graph sent to it, on every interface.
         tff.framework.set_default_context(self._default_context())
+
+
+def _meet_run_time_needs(tff: Any) -> None:
+    """What parts of TFF take for granted once they are called."""
+    import asyncio
+
+    from tff_fedopt import private
+
+    private.allow_deep_protos()
+    # `train_model` deep-copies its data source, which neither datasets nor TFF's types allow.
+    source = tff.program.DatasetDataSourceIterator
+    copyreg.pickle(source, lambda iterator: (source.from_bytes, (iterator.to_bytes(),)))
+    try:
+        asyncio.get_event_loop()
+    except RuntimeError:  # until Python 3.14 it made one, as `run_training_process` expects
+        asyncio.set_event_loop(loop := asyncio.new_event_loop())
+        atexit.register(loop.close)
 
 
 def _load_quietly(execute: _Execute, tensorflow: types.ModuleType) -> None:

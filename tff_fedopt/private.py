@@ -8,10 +8,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
-from keras.src.backend.common import global_state
-from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
+from google.protobuf.internal import api_implementation
 from tensorflow.core.protobuf import config_pb2
 from tf_keras.src import backend as keras_2_backend
+
+
+def allow_deep_protos() -> None:
+    """Protobuf now stops at 100 levels of nesting, which TFF's composed aggregators exceed."""
+    if api_implementation.Type() != "python":
+        api_implementation._c_module.SetAllowOversizeProtos(True)
 
 
 def session_callable(
@@ -43,6 +48,9 @@ def keras_seed(seed: int) -> Iterator[None]:
 @contextlib.contextmanager
 def keras_default_generator(generator: Any) -> Iterator[None]:
     """For `keras.random` without a seed. Keras's own is a variable of whichever graph was first."""
+    from keras.src.backend.common import global_state  # late: importing TFF imports this file
+    from keras.src.random.seed_generator import GLOBAL_SEED_GENERATOR
+
     previous = global_state.get_global_attribute(GLOBAL_SEED_GENERATOR)
     global_state.set_global_attribute(GLOBAL_SEED_GENERATOR, generator)
     try:

@@ -9,18 +9,23 @@ import tensorflow_federated as tff
 
 from tff_fedopt import checks
 from tff_fedopt.runtime import gpus
+from tff_fedopt.runtime.asynchronous import AsyncContext
 from tff_fedopt.runtime.keys import Keys
 from tff_fedopt.runtime.stock import StockContext
 from tff_fedopt.runtime.threads import ThreadsContext
 
 
 def create_context(
-    backend: str = "auto", *, threads: int | None = None, seed: int | None = None
+    backend: str = "auto",
+    *,
+    threads: int | None = None,
+    seed: int | None = None,
+    default_num_clients: int = 0,
 ) -> Any:
     checks.one_of(("auto", "threads", "xla", "stock"), backend=backend)
     if backend == "stock":
-        return _stock_context()
-    host = ThreadsContext(threads, seed)
+        return _stock_context(default_num_clients)
+    host = ThreadsContext(threads, seed, default_num_clients)
     if backend == "xla" or (backend == "auto" and _has_gpu()):
         from tff_fedopt.runtime.xla.context import XlaContext
 
@@ -33,7 +38,11 @@ def _has_gpu() -> bool:
 
 
 def set_execution_context(
-    backend: str = "auto", *, threads: int | None = None, seed: int | None = None
+    backend: str = "auto",
+    *,
+    threads: int | None = None,
+    seed: int | None = None,
+    default_num_clients: int = 0,
 ) -> None:
     """Runs every later TFF computation of this thread on one of our backends.
 
@@ -42,8 +51,25 @@ def set_execution_context(
       threads: how many clients run at once; by default, one for each available core.
       seed: fixes the random ops that have no seed of their own, such as the dropout of a stock
         `tff.learning` algorithm. Leave it out for noise that must be unpredictable.
+      default_num_clients: how many clients a computation has if no argument of it is at the
+        clients, as with `tff.federated_eval`.
     """
-    tff.framework.set_default_context(create_context(backend, threads=threads, seed=seed))
+    tff.framework.set_default_context(
+        create_context(backend, threads=threads, seed=seed, default_num_clients=default_num_clients)
+    )
+
+
+def create_async_context(
+    backend: str = "auto",
+    *,
+    threads: int | None = None,
+    seed: int | None = None,
+    default_num_clients: int = 0,
+) -> tff.framework.AsyncContext:
+    """A backend to give `tff.program.NativeFederatedContext`; see `set_execution_context`."""
+    return AsyncContext(
+        create_context(backend, threads=threads, seed=seed, default_num_clients=default_num_clients)
+    )
 
 
 @contextlib.contextmanager

@@ -36,8 +36,15 @@ class Plan:
 
 
 def plan_of(computation: tff.Computation) -> Plan:
+    signature = computation.type_signature
+    for side in (signature.parameter, signature.result):
+        if side is not None and tff.types.contains(side, lambda t: isinstance(t, tff.FunctionType)):
+            raise NotImplementedError(
+                f"A computation that takes or gives a function, as {signature} does, can be called "
+                "only inside another federated computation."
+            )
     block, _ = tff.tensorflow.replace_intrinsics_with_bodies(computation.to_building_block())
-    planner, parameter_type = _Planner(), computation.type_signature.parameter
+    planner, parameter_type = _Planner(), signature.parameter
     argument = None if parameter_type is None else planner.new_value(parameter_type)
     results = flatten(planner.evaluate(block, {})(argument))
     return Plan(flatten(argument), live_steps(planner.steps, results), results)
@@ -47,6 +54,12 @@ def flatten(value: Any) -> list[Slot]:
     if isinstance(value, tuple):
         return [slot for member in value for slot in flatten(member)]
     return [] if value is None else [value]
+
+
+def _add_modulo(total: tf.Tensor, term: tf.Tensor, modulus: tf.Tensor) -> tf.Tensor:
+    """It subtracts the term's complement, which cannot overflow as adding the term could."""
+    wide_total, wide_term, modulus = (tf.cast(x, tf.int64) for x in (total, term, modulus))
+    return tf.cast((wide_total - (modulus - wide_term % modulus)) % modulus, total.dtype)
 
 
 class _Planner:
@@ -95,6 +108,8 @@ class _Planner:
                 return function(None if argument is None else self.evaluate(argument, scope))
             case _blocks.Literal():
                 return self.emit(block.type_signature, lambda out: Constant([], out, block.value))
+            case _blocks.Intrinsic() if block.uri == "generic_zero":
+                return self.zeros(block.type_signature)
             case _blocks.Intrinsic():
                 return lambda argument: self.intrinsic(block.uri, block.type_signature, argument)
             case _blocks.CompiledComputation() if block.proto.HasField("tensorflow"):
@@ -125,6 +140,8 @@ class _Planner:
                 return report(self.loop(Aggregate, items, element, accumulate, total, zero))
             case "secure_sum" | "secure_sum_bitwidth":
                 return self.sum(Aggregate, argument[0], result.member)
+            case "secure_modular_sum":
+                return self.modular_sum(*argument, result.member)
             case "select" | "secure_select":
                 return self.select(argument, parameter[0].member, result.member)
             case "sequence_reduce":
@@ -154,12 +171,41 @@ class _Planner:
         return self.emit(result_type, lambda out: kind(flatten(items), out, *parts))
 
     def sum(self, kind: type[Loop], items: Any, item_type: tff.Type) -> Any:
-        def zeros() -> Any:
-            specs = tff.types.type_to_tf_tensor_specs(item_type)
-            return tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs)
+        def add(pair: Any) -> Any:
+            return self.leafwise(tf.add, item_type, *map(flatten, pair))
 
-        add = self.function(lambda a, b: tf.nest.map_structure(tf.add, a, b), item_type, item_type)
-        return self.loop(kind, items, item_type, add, item_type, self.function(zeros)(None))
+        return self.loop(kind, items, item_type, add, item_type, self.zeros(item_type))
+
+    def modular_sum(self, items: Any, modulus: Any, item_type: tff.Type) -> Any:
+        moduli = flatten(modulus) if isinstance(modulus, tuple) else [modulus] * len(flatten(items))
+
+        def add(pair: Any) -> Any:
+            return self.leafwise(_add_modulo, item_type, *map(flatten, pair), moduli)
+
+        return self.loop(Aggregate, items, item_type, add, item_type, self.zeros(item_type))
+
+    def zeros(self, value_type: tff.Type) -> Any:
+        specs = list(map(values.tensor_spec, values.leaf_types(value_type)))
+        return self.flat_call(lambda _: [tf.zeros(s.shape, s.dtype) for s in specs], [], value_type)
+
+    def leafwise(
+        self, operation: Callable[..., tf.Tensor], result_type: tff.Type, *operands: list[Slot]
+    ) -> Any:
+        rows = list(zip(*operands, strict=True))
+        return self.flat_call(lambda fed: [operation(*row) for row in fed], rows, result_type)
+
+    def flat_call(
+        self, body: Callable[[Any], list[tf.Tensor]], rows: list[Any], result_type: tff.Type
+    ) -> Any:
+        """`body` sees and gives only leaves, as `tf.nest` cannot look into every TFF struct."""
+        types = [[slot.type for slot in row] for row in rows]
+        computation = (
+            tff.tensorflow.computation(lambda fed: body(fed), types)
+            if rows
+            else tff.tensorflow.computation(lambda: body([]))
+        )
+        proto = computation.to_building_block().proto.tensorflow
+        return self.emit(result_type, lambda out: Call(flatten(tuple(rows)), out, proto))
 
     def select(self, argument: Any, keys_type: tff.Type, result_type: tff.Type) -> Any:
         keys, _, table, pick = argument

@@ -16,8 +16,10 @@ class StockContext(tff.framework.SyncContext):
 
     name, device = "stock", "CPU, in TFF's worker process"
 
-    def __init__(self) -> None:
-        self._context = tff.backends.native.create_sync_local_cpp_execution_context()
+    def __init__(self, default_num_clients: int) -> None:
+        self._context = tff.backends.native.create_sync_local_cpp_execution_context(
+            default_num_clients=default_num_clients
+        )
         self.keys = Keys()  # unused: TFF's runtime draws its own random numbers
         self._workers: set[psutil.Process] = set()
         atexit.register(_end, self._workers)

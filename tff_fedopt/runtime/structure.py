@@ -57,14 +57,17 @@ class Struct:
     def width(self) -> int:
         return sum(member.width for member in self.members)
 
-    def split(self, value: Any) -> list[Any]:
+    def parts(self, value: Any) -> Sequence[Any]:
         parts = value if type(value) in (tuple, list) else self._parts(self.plain(value))
         if parts is None or len(parts) != len(self.members):
             expected = ", ".join(name or "_" for name in self.names)
             raise TypeError(f"Expected a structure of ({expected}), but got {outline(value)}.")
+        return parts
+
+    def split(self, value: Any) -> list[Any]:
         return [
             leaf
-            for member, part in zip(self.members, parts, strict=True)
+            for member, part in zip(self.members, self.parts(value), strict=True)
             for leaf in member.split(part)
         ]
 
@@ -93,6 +96,14 @@ def outline(value: Any) -> str:
         return f"a mapping with keys {list(value)}"
     size = f" of length {len(value)}" if isinstance(value, list | tuple) else ""
     return f"a {type(value).__name__}{size}"
+
+
+def client_lists(structure: Structure, value: Any) -> list[Any]:
+    """The lists in `value` that have a member for each client, even if that holds no leaf."""
+    if not isinstance(structure, Struct):
+        return [value] if isinstance(structure, PerClient) else []
+    pairs = zip(structure.members, structure.parts(value), strict=True)
+    return [found for member, part in pairs for found in client_lists(member, part)]
 
 
 def cohort_size(columns: Sequence[Sequence[Any]]) -> int:

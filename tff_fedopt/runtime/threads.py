@@ -27,18 +27,23 @@ class ThreadsContext(tff.framework.SyncContext):
     Args:
       threads: how many clients run at once; by default, one for each available core.
       seed: fixes the random ops that have no seed of their own.
+      default_num_clients: for a computation that has no argument at the clients.
     """
 
     name = "threads"
 
-    def __init__(self, threads: int | None = None, seed: int | None = None):
+    def __init__(
+        self, threads: int | None = None, seed: int | None = None, default_num_clients: int = 0
+    ):
         threads = len(os.sched_getaffinity(0)) if threads is None else threads
         checks.at_least(1, threads=threads)
+        checks.at_least(0, default_num_clients=default_num_clients)
+        self._default_num_clients = default_num_clients
         self.device, self.keys = f"CPU, {threads} at once", Keys(seed)
         self._workers, self._programs = Workers(threads), ByComputation(_Program)
 
     def invoke(self, comp: tff.Computation, arg: Any) -> Any:
-        return self._programs[comp].run(arg, self._workers, self.keys)
+        return self._programs[comp].run(arg, self._workers, self.keys, self._default_num_clients)
 
 
 class _Program:
@@ -47,9 +52,11 @@ class _Program:
         self._parameter, self._result = values.signature_of(computation)
         self._stages = list(map(_Stage, stages_of(self._plan)))
 
-    def run(self, argument: Any, workers: Workers, keys: Keys) -> Any:
+    def run(self, argument: Any, workers: Workers, keys: Keys, default_size: int) -> Any:
         known = dict(zip(self._plan.parameters, self._parameter.split(argument), strict=True))
-        size = structure.cohort_size([leaf for slot, leaf in known.items() if slot.at_clients])
+        columns = [leaf for slot, leaf in known.items() if slot.at_clients]
+        columns = columns or structure.client_lists(self._parameter, argument)
+        size = structure.cohort_size(columns) if columns else default_size
         for slot in set(self._plan.results).intersection(known):
             known[slot] = _own_copy(known[slot])
         for stage in self._stages:
