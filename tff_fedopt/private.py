@@ -103,6 +103,15 @@ def tf2jax_op(node: tf.compat.v1.NodeDef) -> Callable[..., Any] | None:
     return None if ops.get_unsupported_operations([node.op]) else ops.get_parser(node.op)(node)
 
 
+def cache_numba_in(compiled: Any, function: Any, files: Callable[[str, str], Any]) -> None:
+    """Caches a dispatcher or a `CFunc` in `files(folder, name)`, where Numba would keep it."""
+    from numba.core.caching import FunctionCache
+
+    cache: Any = FunctionCache(function)
+    cache._cache_file = files(cache.cache_path, cache._impl.filename_base)
+    compiled._cache = cache
+
+
 def _use_onednn(node: tf.compat.v1.NodeDef, op: str) -> None:
     node.op = op
     node.attr["_kernel"].s = b"MklNameChangeOp"

@@ -4,14 +4,15 @@ So a client neither copies an embedding nor reads it again to find its update. T
 are compiled: TensorFlow's own ops would write out a row for each entry of a sparse matrix.
 """
 
+import functools
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import tensorflow as tf
 
 from tff_fedopt.graphs.sparse_rows import below
-from tff_fedopt.runtime.native.ops import CACHE, array, op, own_zeros
+from tff_fedopt.runtime.native import cache
+from tff_fedopt.runtime.native.ops import array, op, own_zeros
 
 
 class ChangedRows(NamedTuple):
@@ -89,7 +90,7 @@ def _add_changes(_: Any, given: Any) -> None:
                 change[column] = factor * value[column]
 
 
-@numba.njit(cache=CACHE, nogil=True)
+@functools.partial(cache.njit, nogil=True)
 def add_rows(total: np.ndarray, places: np.ndarray, rows: np.ndarray) -> None:
     """`total[places] += rows`, for which NumPy copies the rows out and back."""
     if rows.shape != (len(places), total.shape[1]) or (places >= len(total)).any():

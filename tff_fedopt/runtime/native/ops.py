@@ -16,6 +16,7 @@ import tensorflow as tf
 from numba.core.types import ExternalFunction, int32, int64, uintp, void, voidptr
 
 from tff_fedopt.graphs import nodes
+from tff_fedopt.runtime.native import cache
 
 _LIBRARY = str(Path(tf.sysconfig.get_lib()) / "libtensorflow_framework.so.2")
 _API = ctypes.CDLL(_LIBRARY)
@@ -42,19 +43,7 @@ _INVALID_ARGUMENT = tf.errors.INVALID_ARGUMENT
 _KERNELS: dict[str, Any] = {}  # TensorFlow holds only their addresses
 
 
-def _can_cache() -> bool:
-    """Numba refuses to compile for its cache if it has nowhere to write, as in some containers."""
-    try:
-        numba.njit(cache=True)(_can_cache)
-    except RuntimeError:
-        return False
-    return True
-
-
-CACHE = _can_cache()
-
-
-@numba.njit(cache=CACHE)
+@cache.njit
 def array(context: Any, index: int, dtype: Any) -> np.ndarray:
     """In an op, an input as a flat array. It is also that output, so writing it gives a result."""
     tensor, status = np.empty(1, np.uintp), _new_status()
@@ -66,7 +55,7 @@ def array(context: Any, index: int, dtype: Any) -> np.ndarray:
     return flat
 
 
-@numba.njit(cache=CACHE)
+@cache.njit
 def matrix(context: Any, index: int, dtype: Any) -> np.ndarray:
     """In an op, an input of rank 2 at most, only to be read. A vector is one row."""
     tensor, status = np.empty(1, np.uintp), _new_status()
@@ -80,7 +69,7 @@ def matrix(context: Any, index: int, dtype: Any) -> np.ndarray:
     return values
 
 
-@numba.njit(cache=CACHE)
+@cache.njit
 def result(context: Any, index: int, shape: tuple[int, ...]) -> np.ndarray:
     """An output of float32, flat. It lies over the first input if nothing else holds that.
 
@@ -100,7 +89,7 @@ def result(context: Any, index: int, shape: tuple[int, ...]) -> np.ndarray:
     return flat
 
 
-@numba.njit(cache=CACHE)
+@cache.njit
 def refuse(context: Any, index: int) -> None:
     """Makes the op raise `InvalidArgumentError`, with the `reason` that is this input."""
     status = _new_status()
@@ -118,9 +107,9 @@ def op(function: Callable[[Any, Any], None], variant: str = "") -> Callable[...,
 
     Or it takes them with `matrix` and fills each `result`; then call the op with their shapes.
     """
-    kernel = numba.cfunc(
-        void(voidptr, voidptr), cache=CACHE, error_model="numpy", fastmath={"contract"}
-    )(function)
+    kernel = cache.cfunc(
+        function, void(voidptr, voidptr), error_model="numpy", fastmath={"contract"}
+    )
     name = "TffFedopt" + function.__name__.title().replace("_", "") + variant
     if _KERNELS.setdefault(name, kernel) is kernel:  # TensorFlow aborts on a second of that name
         _register(name, kernel)
