@@ -255,3 +255,17 @@ def test_narrower_vectors_give_the_same(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-c", _WITHOUT_AVX512]
     subprocess.run(command, cwd=Path(__file__).parent, env=environment, check=True, timeout=120)
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x[:4], lambda x: tf.reshape(x, [4, -1])])
+@pytest.mark.parametrize("scatter", [tf.tensor_scatter_nd_update, tf.tensor_scatter_nd_add])
+def test_a_loop_that_scatters_a_matrix_into_itself_reads_it_first(scatter, view):
+    def program(x):
+        def body(x):
+            return [scatter(x, [[1], [2], [3], [0]], view(x))]
+
+        return tf.while_loop(lambda _: True, body, [x], maximum_iterations=2)[0]
+
+    x = np.arange(12, dtype="f").reshape(4, 3)
+    computation = tff.tensorflow.computation(program, tff.TensorType(np.float32, x.shape))
+    assert_identical(computation(x), program(x))
