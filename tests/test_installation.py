@@ -23,12 +23,13 @@ def run(program, folder):
 def test_tff_starts_quietly_with_both_kerases_and_no_worker(tmp_path):
     program = """
 import tff_fedopt
-import keras, numpy as np, psutil, tensorflow as tf, tensorflow_federated as tff
+import asyncio, keras, numpy as np, psutil, tensorflow as tf, tensorflow_federated as tff
 from tensorflow.keras import layers
 
 numbers = tff.FederatedType(np.float32, tff.CLIENTS)
 mean = tff.federated_computation(lambda x: tff.federated_mean(x), numbers)
 print(mean([1.0, 4.0]), psutil.Process().children(), psutil.Process().net_connections())
+asyncio.get_event_loop()  # as run_training_process does
 print(keras.__version__[0], tf.keras.Model.__module__[:8], layers.Dense is tf.keras.layers.Dense)
 """
     done = run(program, tmp_path)

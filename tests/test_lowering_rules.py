@@ -1,10 +1,13 @@
 """Each rule of the xla backend gives what TensorFlow's op does, on a batch that is padded."""
 
 import jax
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import tff_fedopt
+from tff_fedopt.errors import LoweringError
 from tff_fedopt.lowering import padding, window_ops
 from tff_fedopt.lowering.interpreter import Interpreter
 
@@ -31,6 +34,18 @@ def warping(mode, interpolation="BILINEAR"):
         interpolation=interpolation,
         fill_mode=mode,
     )
+
+
+def sampled_softmax(x):
+    """Some of the labels are among the candidates."""
+    true, table = tf.cast(labels(x)[:, :2], tf.int64), tf.tile(x[0, :, :, 1], [2, 1])
+    given = np.array([3, 0, 1, 7]), 1 / tf.cast(true + 2, "float32"), [0.2, 0.9, 0.5, 0.1]
+    return tf.nn.sampled_softmax_loss(table, table[:, 0], true, x[:, 1, :, 0], 4, 12, 2, given)
+
+
+def masked_twice(x):
+    keep = x[:, 0, :, 0] > 0
+    return tf.boolean_mask(x[:, 1], keep) * tf.boolean_mask(x[:, 2], keep)
 
 
 CONVOLUTIONS = {
@@ -63,6 +78,9 @@ RULES = {
     "bucketize": lambda x: ops.Bucketize(input=tf.round(x), boundaries=[-1, 0, 0.5]),
     "in_top_k": lambda x: tf.math.in_top_k(labels(x)[:, 0], tf.round(x[:, 1, :5, 0]), 2),
     "diagonal": lambda x: tf.linalg.diag_part(tf.stop_gradient(x[..., :2, :])),
+    "sampled_softmax": sampled_softmax,
+    "one_mask_twice": masked_twice,
+    "pad_the_batch": lambda x: tf.pad(x[:, 0, 0], [[2, 1], [0, 1]], constant_values=3.0),
     "branch": lambda x: tf.cond(tf.reduce_max(x) > 0, lambda: tf.sin(x) * x, lambda: tf.exp(x)),
 }
 
@@ -110,3 +128,23 @@ def test_a_rule(name):
 def test_a_convolution(name, way, monkeypatch):
     monkeypatch.setenv(window_ops.SWITCH, way)
     assert_lowered_as_tensorflow(CONVOLUTIONS[name], KERNEL)
+
+
+@pytest.mark.parametrize(
+    ("k", "function", "op"),
+    [
+        (keras, lambda x: tf.cumsum(x, reverse=True), "Cumsum"),  # refused for its padding
+        (tf.keras, lambda x: tf.strings.to_number(tf.strings.as_string(x)) * x, "AsString"),
+    ],
+)
+def test_a_refusal_names_the_layer(k, function, op):
+    data = tff_fedopt.Batches.of((np.ones((3, 2), "f"),) * 2, 2)
+
+    def model_fn():
+        stack = [k.Input((2,)), k.layers.Lambda(function, (2,), name="odd"), k.layers.Dense(2)]
+        loss = k.losses.MeanSquaredError()
+        return tff_fedopt.from_keras_model(k.Sequential(stack), loss, data.element_spec)
+
+    process = tff_fedopt.build_fed_avg(model_fn, client_learning_rate=0.1)
+    with pytest.raises(LoweringError, match=rf"{op} op \(in sequential\w*/odd\w*\)"):
+        tff_fedopt.simulate(process, {0: data}, rounds=1, backend="xla")

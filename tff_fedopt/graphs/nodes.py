@@ -1,16 +1,25 @@
 """Reading GraphDef and FunctionDef protos."""
 
+import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 Node: TypeAlias = tf.compat.v1.NodeDef  # noqa: UP040 (also used as a value)
+_LAYER = "_tff_fedopt_layer"
+_OWN_SCOPES = re.compile(r"(while|cond|import|subcomputation|gradients|gradient_tape)(_\d+)*")
 
 
 def producer(reference: str) -> str:
     """The node named by an input such as `^init`, `add:0` or `add:z:0`."""
     return reference.lstrip("^").partition(":")[0]
+
+
+def every_node(graph_def: tf.compat.v1.GraphDef) -> Iterator[Node]:
+    yield from graph_def.node
+    for function in graph_def.library.function:
+        yield from function.node_def
 
 
 def needed_in_order(
@@ -52,6 +61,10 @@ def output_names(node: Node) -> list[str]:
     return [f"{name}:{index}" for name, types in _outputs(node) for index in range(len(types))]
 
 
+def input_names(node: Node) -> list[str]:
+    return [arg.name for arg in tf.compat.v1.get_default_graph().op_def_for_type(node.op).input_arg]
+
+
 def public_attrs(node: Node) -> dict[str, Any]:
     """The attributes of the op itself, without placement and optimiser hints."""
     return {name: value for name, value in node.attr.items() if not name.startswith("_")}
@@ -70,6 +83,28 @@ def called_functions(node: Node) -> list[str]:
 
 def create_op(op_type: str, inputs: Sequence[tf.Tensor], attrs: dict[str, Any]) -> tf.Operation:
     return tf.compat.v1.get_default_graph().create_op(op_type, list(inputs), attrs=attrs)
+
+
+def _layer_of(node: Node) -> str:
+    """The name scopes that the node was first made in, which Keras names after its layers."""
+    if _LAYER in node.attr:
+        return node.attr[_LAYER].s.decode()
+    return "/".join(name for name in node.name.split("/")[:-1] if not _OWN_SCOPES.fullmatch(name))
+
+
+def attrs_of_copy(node: Node) -> dict[str, Any]:
+    """The layer is one of them: as part of a name it would steer TensorFlow's optimisers."""
+    return public_attrs(node) | {_LAYER: tf.compat.v1.AttrValue(s=_layer_of(node).encode())}
+
+
+def forget_layers(graph_def: tf.compat.v1.GraphDef) -> None:
+    """Or equal nodes of different layers would not be merged."""
+    for node in every_node(graph_def):
+        node.attr.pop(_LAYER, None)
+
+
+def described(node: Node) -> str:
+    return f"{node.op} op" + (f" (in {layer})" if (layer := _layer_of(node)) else "")
 
 
 def parameter_specs(function: Any) -> list[tf.TensorSpec]:

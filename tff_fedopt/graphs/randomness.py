@@ -1,11 +1,14 @@
 """Stateless forms of TensorFlow's random ops."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import tensorflow as tf
 
+from tff_fedopt.graphs import nodes, samplers
 from tff_fedopt.graphs.nodes import Node
 
 _CLIENT_SALT = "tff_fedopt_client_salt"
@@ -44,12 +47,16 @@ class Randomness:
       seed: int64[2].
       entropy: mixed into the ops that have no seed of their own.
       position: the answer to `client_salt`, where there is one.
+      keeps_streams: whether a `tf.random.Generator` draws from its own state. A model's must not:
+        it is built anew for each client in each round, and would always draw the same.
     """
 
     seed: tf.Tensor
     entropy: tf.Tensor | int = 0
     position: tf.Tensor | None = None
+    keeps_streams: bool = False
     sites: Iterator[int] = dataclasses.field(default_factory=itertools.count)
+    source_sites: Iterator[int] = dataclasses.field(default_factory=lambda: itertools.count(-1, -1))
 
     def in_iteration(self, iteration: tf.Tensor) -> Randomness:
         return dataclasses.replace(self, seed=fold_in(self.seed, iteration))
@@ -58,14 +65,48 @@ class Randomness:
         offset = [next(self.sites) << 32, own_seed or self.entropy]
         return self.seed + tf.stack([tf.cast(part, tf.int64) for part in offset])
 
-    def draw(self, node: Node, inputs: Sequence[tf.Tensor]) -> tf.Tensor:
-        """The output of `node`, whose op is one of `RANDOM_OPS`."""
+    def next_source_seed(self) -> tf.Tensor:
+        """For a generator or a dataset that has no seed. Adding one moves no other op's draws."""
+        return dataclasses.replace(self, sites=self.source_sites).next_seed()
+
+    def seeded(self, node: Node, inputs: list[Any]) -> list[Any]:
+        """A dataset op's inputs, with our seed for the two zeros that ask for a random one."""
+        names = nodes.input_names(node)
+        if "seed2" in names:
+            at = names.index("seed")
+            if all(tf.get_static_value(seed) == 0 for seed in inputs[at : at + 2]):
+                seeds = _any_integers(self.next_source_seed(), tf.int64, [2])
+                return [*inputs[:at], *tf.unstack(seeds), *inputs[at + 2 :]]
+        return inputs
+
+    def draw(self, node: Node, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """The outputs of `node`, whose op is one of `RANDOM_OPS`."""
         if self.position is not None and _CLIENT_SALT in node.name:
-            return self.position
+            return [self.position]
         own_seed = sum(node.attr[name].i for name in ("seed", "seed2") if name in node.attr)
         types = [node.attr[name].type for name in ("dtype", "output_dtype") if name in node.attr]
         dtype = tf.as_dtype(types[0]) if types else tf.int64
-        return RANDOM_OPS[node.op](self.next_seed(own_seed), dtype, *inputs)
+        if node.op == "NonDeterministicInts":
+            return [_any_integers(self.next_source_seed(), dtype, *inputs)]
+        seed = self.next_seed(own_seed)
+        if node.op in samplers.SAMPLERS:
+            return samplers.sample(node, functools.partial(fold_in, seed), *inputs)
+        if node.op == "SampleDistortedBoundingBoxV2":
+            attrs = {k: v for k, v in nodes.public_attrs(node).items() if "seed" not in k}
+            box = nodes.create_op("StatelessSampleDistortedBoundingBox", [*inputs, seed], attrs)
+            return list(box.outputs)
+        return [_DRAWS[node.op](seed, dtype, *inputs)]
+
+
+def _any_integers(seed: tf.Tensor, dtype: tf.DType, shape: Any) -> tf.Tensor:
+    return tf.random.stateless_uniform(shape, seed, 0, dtype.max, dtype, alg="philox")
+
+
+def _truncated(seed: tf.Tensor, _: tf.DType, shape: tf.Tensor, *parameters: tf.Tensor) -> tf.Tensor:
+    """The stateful op's parameters run along the first axis, and the stateless op's the last."""
+    by_column = tf.stack([tf.reduce_prod(shape[1:]), shape[0]])
+    values = tf.random.stateless_parameterized_truncated_normal(by_column, seed, *parameters)
+    return tf.reshape(tf.transpose(values), shape)
 
 
 def _per_parameter(shape: tf.Tensor, parameter: tf.Tensor) -> tf.Tensor:
@@ -73,7 +114,7 @@ def _per_parameter(shape: tf.Tensor, parameter: tf.Tensor) -> tf.Tensor:
 
 
 _ops = tf.raw_ops
-RANDOM_OPS: dict[str, Callable[..., tf.Tensor]] = {
+_DRAWS: dict[str, Callable[..., tf.Tensor]] = {
     "RandomUniform": lambda seed, dtype, shape: _ops.StatelessRandomUniform(
         shape=shape, seed=seed, dtype=dtype
     ),
@@ -98,4 +139,6 @@ RANDOM_OPS: dict[str, Callable[..., tf.Tensor]] = {
     "RandomShuffle": lambda seed, _, value: tf.random.experimental.stateless_shuffle(
         value, seed, alg="philox"
     ),
+    "ParameterizedTruncatedNormal": _truncated,
 }
+RANDOM_OPS = {*_DRAWS, *samplers.SAMPLERS, "NonDeterministicInts", "SampleDistortedBoundingBoxV2"}

@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedopt.graphs import nodes, sequences, sparse_rows
+from tff_fedopt.graphs import nodes, sequences, sparse_rows, stateful
 from tff_fedopt.graphs.nodes import Node
 from tff_fedopt.graphs.randomness import RANDOM_OPS
 from tff_fedopt.graphs.reductions import Fold, Scan, survey
@@ -20,6 +20,8 @@ from tff_fedopt.graphs.variables import VARIABLE_OPS, Cell, on_real_variables, r
 from tff_fedopt.graphs.walker import Walker
 
 _PASS_THROUGH = {"Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "NoOp"}
+_TABLE_NAMING = "container", "shared_name", "use_node_name_sharing"
+_MODEL_METHODS = "forward_pass", "predict_on_batch"  # of TFF's models, as their functions are named
 
 
 class Replay(Walker):
@@ -27,7 +29,7 @@ class Replay(Walker):
 
     def __init__(self, graph_def: tf.compat.v1.GraphDef, scope: Scope):
         super().__init__(graph_def)
-        self._scope = scope
+        self._scope, self._keeps_streams = scope, scope.randomness.keeps_streams
         self._fused_scans, self._real_variables = survey(graph_def)
         self._cells: dict[bytes | str, Cell] = {}
         self._resources: dict[str, list[Value]] = {}
@@ -54,12 +56,16 @@ class Replay(Walker):
         if op == "VarHandleOp":
             name = node.attr["shared_name"].s or node.name
             return [self._cells.setdefault(name, Cell(_spec_of(node)))]
+        if not self._keeps_streams and stateful.GENERATOR_OPS.fullmatch(op):
+            return self._draw_afresh(scope, node, inputs)
         if op in VARIABLE_OPS and isinstance(inputs[0], Cell):
             return VARIABLE_OPS[op](node, *inputs)
         if op in RANDOM_OPS:
-            return [scope.randomness.draw(node, inputs)]
-        if op == "RngReadAndSkip":  # a tf.random.Generator: counter and key
-            return [tf.concat([tf.zeros([1], tf.int64), scope.randomness.next_seed()], 0)]
+            return scope.randomness.draw(node, inputs)
+        if op in stateful.MUTABLE_TABLES:
+            attrs = {k: v for k, v in nodes.public_attrs(node).items() if k not in _TABLE_NAMING}
+            fresh = Node(name=node.name, op=stateful.MUTABLE_TABLES[op], attr=attrs)
+            return self._copy(scope, fresh, inputs)
         if op == "AddN":  # a nested function's unused results come back as gradients of zeros
             terms = [term for term in inputs if as_tensor(term).op.type != "ZerosLike"]
             if len(terms) == 1:
@@ -78,17 +84,32 @@ class Replay(Walker):
             return [Scan(node, inputs)]
         if op == "ReduceDataset":
             return self._reduce(scope, node, inputs)
-        return self._copy(scope, node, inputs)
+        return self._copy(scope, node, scope.randomness.seeded(node, inputs))
+
+    def _call(self, scope: Scope, name: str, arguments: Sequence[Any]) -> list[Any]:
+        outside = self._keeps_streams
+        self._keeps_streams &= not any(method in name for method in _MODEL_METHODS)
+        results = super()._call(scope, name, arguments)
+        self._keeps_streams = outside
+        return results
+
+    def _draw_afresh(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
+        """A generator's op, on a counter and a key that come from the scope's seed."""
+        state = tf.concat([tf.zeros([1], tf.int64), scope.randomness.next_seed()], 0)
+        if node.op == "RngReadAndSkip":
+            return [state]
+        return self._copy(scope, node, [Cell(tf.TensorSpec([3], tf.int64), state), *inputs[1:]])
 
     def _copy(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
+        stateful.require_safe(node)
         self._import_functions(node)
 
         def build(values: Sequence[Value]) -> tf.Operation:
             return nodes.create_op(
-                node.op, [as_tensor(v) for v in values], nodes.public_attrs(node)
+                node.op, [as_tensor(v) for v in values], nodes.attrs_of_copy(node)
             )
 
-        if tf.compat.v1.get_default_graph().op_def_for_type(node.op).is_stateful:
+        if stateful.is_stateful(node.op):
             with scope.after_effects():
                 op = on_real_variables(inputs, build)
             scope.last_effect = [op]
@@ -107,6 +128,8 @@ class Replay(Walker):
             if name in self._library and name not in needed:
                 needed[name] = self._library[name]
                 for inner in needed[name].node_def:
+                    if inner.op not in self._library and inner.op not in RANDOM_OPS:
+                        stateful.require_safe(inner)
                     pending += [inner.op, *nodes.called_functions(inner)]
         if needed:
             graph_def = tf.compat.v1.GraphDef(library={"function": needed.values()})

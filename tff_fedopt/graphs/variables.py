@@ -33,12 +33,23 @@ def _gather(node: nodes.Node, cell: Cell, indices: tf.Tensor) -> list[tf.Tensor]
     return [tf.gather(cell.read(), indices, axis=batch_dims, batch_dims=batch_dims)]
 
 
+def _read_and_skip(_: nodes.Node, cell: Cell, __: tf.Tensor, count: tf.Tensor) -> list[tf.Tensor]:
+    """A Philox generator's state: a counter of two words, which moves 256 a value, and a key."""
+    state = cell.read()
+    low, high, key = tf.unstack(state)
+    moved = low + tf.cast(count, tf.int64) * 256
+    carry = tf.cast((low < 0) & (moved >= 0), tf.int64)  # the words are really unsigned
+    cell.write(tf.stack([moved, high + carry, key]))
+    return [state]
+
+
 VARIABLE_OPS: dict[str, Callable[..., list[tf.Tensor]]] = {
     "ReadVariableOp": lambda _, cell: [cell.read()],
     "AssignVariableOp": lambda _, cell, value: cell.write(value),
     "AssignAddVariableOp": lambda _, cell, value: cell.write(cell.read() + value),
     "AssignSubVariableOp": lambda _, cell, value: cell.write(cell.read() - value),
     "ResourceGather": _gather,
+    "RngReadAndSkip": _read_and_skip,
     "VariableShape": lambda node, cell: [tf.shape(cell.read(), node.attr["out_type"].type)],
     "VarIsInitializedOp": lambda _, cell: [tf.constant(cell.value is not None)],
 }

@@ -14,7 +14,15 @@ from tff_fedopt.errors import LoweringError
 from tff_fedopt.graphs import nodes, sparse_rows
 from tff_fedopt.graphs.nodes import Node
 from tff_fedopt.graphs.walker import Walker
-from tff_fedopt.lowering import array_ops, image_ops, list_ops, math_ops, static, window_ops
+from tff_fedopt.lowering import (
+    array_ops,
+    image_ops,
+    list_ops,
+    math_ops,
+    padding,
+    static,
+    window_ops,
+)
 from tff_fedopt.lowering.list_ops import ByBranch, Items
 
 _OPS = array_ops.OPS | image_ops.OPS | math_ops.OPS | window_ops.OPS
@@ -31,14 +39,22 @@ class Interpreter(Walker):
 
     def run(self, feeds: dict[str, Any], fetches: Sequence[str]) -> list[Any]:
         self._floors: dict[int, tuple[Any, Any]] = {}
+        self._shared: dict[Any, tuple[Any, Any]] = {}
         known = {nodes.producer(name): [value] for name, value in feeds.items()}
         return [
             jnp.asarray(static.traced(v)) for v in self._evaluate(None, self._nodes, known, fetches)
         ]
 
+    def _call(self, scope: None, name: str, arguments: Sequence[Any]) -> list[Any]:
+        outside, self._shared = self._shared, dict(self._shared)  # a tracer cannot leave its body
+        results = super()._call(scope, name, arguments)
+        self._shared = outside
+        return results
+
     def _node(self, scope: None, node: Node, inputs: list[Any]) -> list[Any]:
         try:
-            results = self._apply(node, inputs)
+            with padding.inside(nodes.described(node)):
+                results = self._apply(node, inputs)
             results = results if type(results) in (list, tuple) else [results]
             return [
                 value
@@ -58,7 +74,7 @@ class Interpreter(Walker):
         ) as error:
             cause = str(error).partition("\n")[0]
             raise _NamedError(
-                f"TensorFlow's {node.op} op cannot be lowered to XLA. {cause}"
+                f"TensorFlow's {nodes.described(node)} cannot be lowered to XLA. {cause}"
             ) from error
 
     def _apply(self, node: Node, inputs: list[Any]) -> Any:
@@ -79,6 +95,8 @@ class Interpreter(Walker):
             return np.ones(inputs[0].shape, bool)
         if op in ("Maximum", "Minimum"):
             return self._limited(node, inputs)
+        if op == "Where" or (op == "Reshape" and inputs[0].dtype == bool):
+            return self._once(node, inputs)
         if op in _OPS:
             return _OPS[op](node.attr, *inputs)
         function = None if "Stateless" in op else private.tf2jax_op(node)  # it would draw others
@@ -86,6 +104,14 @@ class Interpreter(Walker):
             raise LoweringError("It has no XLA form here.")
         results = function(*map(static.traced, inputs))
         return list(results) if isinstance(results, tuple) else results
+
+    def _once(self, node: Node, inputs: list[Any]) -> Any:
+        """Two selections by one mask must get one symbol for their length."""
+        mask, *shape = inputs
+        key = node.op, id(mask), str(list(map(static.listed, shape)))
+        if key not in self._shared:
+            self._shared[key] = _OPS[node.op](node.attr, *inputs), mask  # its id stays in use
+        return self._shared[key][0]
 
     def _limited(self, node: Node, inputs: list[Any]) -> Any:
         """A number held between equal limits is known, as is the size of a `bincount`."""

@@ -13,7 +13,7 @@ import tensorflow as tf
 from jax import lax
 
 from tff_fedopt.errors import LoweringError
-from tff_fedopt.lowering import philox
+from tff_fedopt.lowering import padding, philox
 from tff_fedopt.lowering.array_ops import unwrapped
 from tff_fedopt.lowering.padding import is_symbolic
 from tff_fedopt.lowering.static import is_range, is_static, listed
@@ -118,6 +118,17 @@ def _sparse_product(attrs: Any, places: Any, values: Any, shape: Any, dense: Any
     return _segment_sum(attrs, rows * values[:, None], places[:, out], shape[out, ...])
 
 
+def _accidental_hits(_: Any, true_classes: Any, candidates: Any) -> list[Any]:
+    """Each example and candidate that is one of its classes, and the lowest logit."""
+    hits = padding.nonzero((true_classes[:, :, None] == jnp.asarray(candidates)).any(1))
+    return [hits[:, 0], hits[:, 1], jnp.full(hits.shape[:1], np.finfo(np.float32).min)]
+
+
+def _sparse_to_dense(_: Any, places: Any, shape: Any, values: Any, default: Any) -> Any:
+    places = places if places.ndim == 2 else places.reshape(-1, 1)
+    return _at(jnp.full(listed(shape), default), places).set(values)
+
+
 def _dtype(attrs: Any) -> Any:
     return tf.as_dtype(attrs["dtype"].type).as_numpy_dtype
 
@@ -190,6 +201,8 @@ OPS: dict[str, Callable[..., Any]] = {
     "Bucketize": lambda attrs, x: jnp.sum(
         ~(x[..., None] < np.float32(attrs["boundaries"].list.f)), -1
     ),
+    "ComputeAccidentalHits": _accidental_hits,
+    "SparseToDense": _sparse_to_dense,
     "InTopKV2": _in_top_k,
     "UnsortedSegmentSum": _segment_sum,
     "SparseTensorDenseMatMul": _sparse_product,

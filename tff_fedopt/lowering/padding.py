@@ -45,6 +45,11 @@ def nonzero(x: Any) -> Any:
     return _nonzero_p.bind(jnp.asarray(x, bool), length=_new_length())
 
 
+def inside(origin: str) -> Any:
+    """Marks what a block traces, so that a refusal can say where it came from."""
+    return jax.named_scope(origin)
+
+
 def padded(
     function: Callable[..., Sequence[Any]], *examples: Any, narrows: bool = False
 ) -> Callable[..., list[Any]]:
@@ -87,6 +92,10 @@ _KEEP_PREFIXES |= {  # elementwise
 }
 
 
+class _UnplacedError(LoweringError):
+    pass
+
+
 class _Evaluator:
     def __init__(self, narrows: bool):
         self._narrows, self._in_loop = narrows, False
@@ -108,7 +117,14 @@ class _Evaluator:
             inputs = [read(atom) for atom in equation.invars]
             if equation.outvars and equation.outvars[0] in guards:
                 inputs[1] = jnp.where(guards[equation.outvars[0]], inputs[1], _nowhere(inputs[1]))
-            results = self._equation(equation, inputs)
+            try:
+                results = self._equation(equation, inputs)
+            except _UnplacedError as error:
+                if not (scopes := equation.source_info.name_stack.stack):
+                    raise
+                raise LoweringError(
+                    f"TensorFlow's {scopes[-1].name} cannot be lowered to XLA. {error}"
+                ) from error
             results = results if equation.primitive.multiple_results else [results]
             known.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
@@ -127,7 +143,7 @@ class _Evaluator:
         if not is_symbolic(value):
             return value
         if "-" in str(value) and not str(value).rpartition("- ")[2].isdigit():
-            raise LoweringError(f"A length of {value} shrinks as the batch grows.")
+            raise _UnplacedError(f"A length of {value} shrinks as the batch grows.")
         return int(private.evaluate_dimension(value, self._bounds))
 
     def _masked(self, x: Any, aval: Any, axes: Sequence[int], fill: Any) -> Any:
@@ -160,6 +176,17 @@ class _Evaluator:
         if any(map(_symbolic_axes, avals + outputs)):
             if name == "concatenate" and params["dimension"] in _symbolic_axes(outputs[0]):
                 return self._concatenate(inputs, avals, outputs[0], params["dimension"])
+            if (
+                name == "slice"
+                and any(map(is_symbolic, params["start_indices"]))
+                and set(params["strides"] or [1]) == {1}
+            ):
+                starts = self._starts(params["start_indices"])
+                return lax.dynamic_slice(inputs[0], starts, self._bounded(outputs[0].shape))
+            if name == "pad" and _lengthens_batch(outputs[0], params["padding_config"]):
+                return self._pad(
+                    inputs[0], inputs[1], avals[0], outputs[0], params["padding_config"]
+                )
             inputs, params = self._neutralised(name, inputs, avals, outputs, params)
         return equation.primitive.bind(*inputs, **{k: self._bounded(v) for k, v in params.items()})
 
@@ -205,6 +232,18 @@ class _Evaluator:
             start += self._length(aval.shape[axis])
         return result
 
+    def _starts(self, dimensions: Sequence[Any]) -> list[Any]:
+        self._bounded(dimensions)  # refuses one whose bound is not at the batch's
+        return [jnp.asarray(self._length(dimension), jnp.int32) for dimension in dimensions]
+
+    def _pad(self, x: Any, fill: Any, aval: Any, output: Any, widths: Any) -> Any:
+        self._bounded(widths)
+        return lax.dynamic_update_slice(
+            jnp.full(self._bounded(output.shape), fill),
+            self._masked(x, aval, range(aval.ndim), fill),
+            self._starts([before for before, *_ in widths]),
+        )
+
     def _neutralised(
         self,
         name: str,
@@ -231,7 +270,13 @@ class _Evaluator:
             return [inputs[0], indices, inputs[2]], params | promises | {"mode": mode}
         elif name in _KEEP_PREFIXES or _ignores_padding(name, avals, outputs, params):
             return inputs, params
-        raise LoweringError(f"XLA's {name} would mix padding into the batch.")
+        raise _UnplacedError(f"XLA's {name} would mix padding into the batch.")
+
+
+def _lengthens_batch(output: Any, widths: Any) -> bool:
+    """Whether a `pad` adds to an axis of unknown length, and only ever at the ends of axes."""
+    at_ends = all(before >= 0 and after >= 0 and not between for before, after, between in widths)
+    return at_ends and any(tuple(widths[axis]) != (0, 0, 0) for axis in _symbolic_axes(output))
 
 
 def _nowhere(indices: Any) -> int:

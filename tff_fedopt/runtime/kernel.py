@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tff_fedopt import private
 from tff_fedopt.data.batches import Batches
+from tff_fedopt.graphs import nodes, stateful
 from tff_fedopt.graphs.sparse_rows import SparseRows
 from tff_fedopt.runtime import feeding, rewrites, sessions, values
 from tff_fedopt.runtime.segments import Segment
@@ -62,6 +63,9 @@ class _Graph:
         with tf.Graph().as_default() as self._graph:
             tf.graph_util.import_graph_def(graph_def, name="")
         self._made_sequences = {i: s for i, s in enumerate(segment.outputs) if s.is_sequence}
+        self._reuses_sessions = not any(
+            stateful.outlives_a_run(node.op) for node in nodes.every_node(graph_def)
+        )
         self._idle: list[Callable[..., list[Any]]] = []
 
     def run(self, key: np.ndarray, arguments: list[Any]) -> list[Any]:
@@ -75,7 +79,8 @@ class _Graph:
             fresh = tf.compat.v1.Session(graph=self._graph, config=self._config)
             session = private.session_callable(fresh, traced.feeds, traced.fetches)
         results = session(key, *flat)
-        self._idle.append(session)
+        if self._reuses_sessions:
+            self._idle.append(session)
         for index in reversed(traced.sparse):
             results[index] = SparseRows(results.pop(), results[index])
         for index, slot in self._made_sequences.items():

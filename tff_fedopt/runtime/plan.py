@@ -141,7 +141,7 @@ class _Planner:
             case "secure_sum" | "secure_sum_bitwidth":
                 return self.sum(Aggregate, argument[0], result.member)
             case "secure_modular_sum":
-                return self.modular_sum(*argument, result.member)
+                return self.modular_sum(argument[0], argument[1], result.member)
             case "select" | "secure_select":
                 return self.select(argument, parameter[0].member, result.member)
             case "sequence_reduce":

@@ -39,9 +39,8 @@ class Segment:
         with tf.Graph().as_default() as graph:
             feeds = [values.placeholder(tf.TensorSpec([3], tf.int64))]
             call, position, entropy = tf.unstack(feeds[0])
-            scope = Scope(
-                Randomness(tf.stack([call, call]), entropy, position).in_iteration(position)
-            )
+            randomness = Randomness(tf.stack([call, call]), entropy, position, keeps_streams=True)
+            scope = Scope(randomness.in_iteration(position))
             arguments, sequences = [], {}
             for index, slot in enumerate(self.inputs):
                 if slot.is_sequence:

@@ -2,12 +2,14 @@
 
 import tensorflow as tf
 
+from tff_fedopt.graphs import nodes
 from tff_fedopt.graphs.editing import Editor, Loop
 from tff_fedopt.runtime.rewrites import cross_entropy, dropout, fusion, pools, products, scatters
 
 
 def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
     """Changes `graph_def`, which must have its shapes, and returns it."""
+    nodes.forget_layers(graph_def)
     functions = {function.signature.name: function for function in graph_def.library.function}
     bodies = []
     for owner in (graph_def, *functions.values()):
