@@ -130,21 +130,25 @@ def test_a_convolution(name, way, monkeypatch):
     assert_lowered_as_tensorflow(CONVOLUTIONS[name], KERNEL)
 
 
-@pytest.mark.parametrize(
-    ("k", "function", "op"),
-    [
-        (keras, lambda x: tf.cumsum(x, reverse=True), "Cumsum"),  # refused for its padding
-        (tf.keras, lambda x: tf.strings.to_number(tf.strings.as_string(x)) * x, "AsString"),
-    ],
-)
-def test_a_refusal_names_the_layer(k, function, op):
+def test_a_refusal_names_the_ops_scope():
+    def function(x):
+        with tf.name_scope("odd"):
+            return tf.strings.to_number(tf.strings.as_string(x)) * x
+
+    with pytest.raises(LoweringError, match=r"AsString op \(in odd\)"):
+        assert_lowered_as_tensorflow(function)
+
+
+def test_a_refusal_for_padding_names_the_keras_layer():
     data = tff_fedopt.Batches.of((np.ones((3, 2), "f"),) * 2, 2)
 
     def model_fn():
-        stack = [k.Input((2,)), k.layers.Lambda(function, (2,), name="odd"), k.layers.Dense(2)]
-        loss = k.losses.MeanSquaredError()
-        return tff_fedopt.from_keras_model(k.Sequential(stack), loss, data.element_spec)
+        odd = keras.layers.Lambda(lambda x: tf.cumsum(x, reverse=True), (2,), name="odd")
+        model = keras.Sequential([keras.Input((2,)), odd, keras.layers.Dense(2)])
+        return tff_fedopt.from_keras_model(
+            model, keras.losses.MeanSquaredError(), data.element_spec
+        )
 
     process = tff_fedopt.build_fed_avg(model_fn, client_learning_rate=0.1)
-    with pytest.raises(LoweringError, match=rf"{op} op \(in sequential\w*/odd\w*\)"):
+    with pytest.raises(LoweringError, match=r"Cumsum op \(in sequential\w*/odd\w*\)"):
         tff_fedopt.simulate(process, {0: data}, rounds=1, backend="xla")

@@ -1,7 +1,5 @@
 """Every draw follows a seed, with the distribution of TensorFlow's own op; or is refused."""
 
-import functools
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -124,24 +122,28 @@ class Noisy(layers.Layer):
         return losses[:, None] + 99 + self.w * self.generator.normal([])
 
 
-@functools.cache
-def noisy(whose):
-    def model_fn():
-        model = tf.keras.Sequential([layers.Input((2,)), Noisy()])
-        spec = tf.TensorSpec([None, 2]), tf.TensorSpec([None, 1])
-        return tff.learning.models.from_keras_model(
-            model, tf.keras.losses.MeanAbsoluteError(), spec
-        )
-
-    if whose == "ours":
-        return tff_fedopt.build_fed_avg(model_fn, client_learning_rate=1.0)
-    optimizer = tff.learning.optimizers.build_sgdm(1.0)
-    return tff.learning.algorithms.build_weighted_fed_avg(model_fn, optimizer)
+def noisy_model():
+    model = tf.keras.Sequential([layers.Input((2,)), Noisy()])
+    spec = tf.TensorSpec([None, 2]), tf.TensorSpec([None, 1])
+    return tff.learning.models.from_keras_model(model, tf.keras.losses.MeanAbsoluteError(), spec)
 
 
-@pytest.mark.parametrize("whose", ["tffs", "ours"])
-def test_a_models_generator_differs_by_client_and_round(whose):
-    process = noisy(whose)
+@pytest.fixture(scope="module")
+def process():
+    return tff_fedopt.build_fed_avg(noisy_model, client_learning_rate=1.0)
+
+
+def test_a_models_generator_differs_by_client_in_any_computation():
+    def gradient(_):
+        model = noisy_model()
+        with tf.GradientTape() as tape:
+            loss = model.forward_pass((tf.zeros([1, 2]), tf.zeros([1, 1]))).loss
+        return tape.gradient(loss, model.trainable_variables[0])
+
+    assert len(set(at_clients(gradient, [0, 0]))) == 2
+
+
+def test_a_models_generator_differs_by_client_and_round(process):
     data = tff_fedopt.Batches.of((np.zeros((1, 2), "f"), np.zeros((1, 1), "f")), 1)
 
     start, keys = process.initialize(), tff.framework.get_context_stack().current.keys
@@ -179,10 +181,9 @@ def test_hidden_state_is_refused_by_name(function, name):
         at_clients(function, [0])
 
 
-def test_sampled_softmax_trains_alike_on_both_backends():
+def test_sampled_softmax_trains_alike_on_both_backends(process):
     x = np.random.default_rng(0).integers(9, size=(8, 2)).astype("f")
     data = [tff_fedopt.Batches.of((own, 0 * own[:, :1]), 3) for own in (x[:7], x[7:])]
-    process = noisy("ours")
     start, ends = process.initialize(), []
     for backend in ("threads", "xla"):
         with backends.using(backend):
