@@ -135,7 +135,7 @@ def test_a_refusal_names_the_ops_scope():
         with tf.name_scope("odd"):
             return tf.strings.to_number(tf.strings.as_string(x)) * x
 
-    with pytest.raises(LoweringError, match=r"AsString op \(in odd\)"):
+    with pytest.raises(LoweringError, match="In odd, TensorFlow's AsString op"):
         assert_lowered_as_tensorflow(function)
 
 
@@ -150,5 +150,5 @@ def test_a_refusal_for_padding_names_the_keras_layer():
         )
 
     process = tff_fedopt.build_fed_avg(model_fn, client_learning_rate=0.1)
-    with pytest.raises(LoweringError, match=r"Cumsum op \(in sequential\w*/odd\w*\)"):
+    with pytest.raises(LoweringError, match=r"In sequential\w*/odd\w*, .* Cumsum op"):
         tff_fedopt.simulate(process, {0: data}, rounds=1, backend="xla")

@@ -104,7 +104,9 @@ def forget_layers(graph_def: tf.compat.v1.GraphDef) -> None:
 
 
 def described(node: Node) -> str:
-    return f"{node.op} op" + (f" (in {layer})" if (layer := _layer_of(node)) else "")
+    """As the start of a sentence."""
+    layer = _layer_of(node)
+    return f"In {layer}, " * bool(layer) + f"TensorFlow's {node.op} op"
 
 
 def parameter_specs(function: Any) -> list[tf.TensorSpec]:

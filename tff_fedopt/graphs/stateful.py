@@ -57,6 +57,6 @@ def require_safe(node: Node) -> None:
     )
     if is_unmarked or (is_stateful(node.op) and not _SAFE.fullmatch(node.op)):
         raise InputError(
-            f"TensorFlow's {nodes.described(node)} keeps hidden state, which would pass from one "
+            f"{nodes.described(node)} keeps hidden state, which would pass from one "
             "client to the next and follow no seed. Use a stateless op in its place."
         )

@@ -74,7 +74,7 @@ class Interpreter(Walker):
         ) as error:
             cause = str(error).partition("\n")[0]
             raise _NamedError(
-                f"TensorFlow's {nodes.described(node)} cannot be lowered to XLA. {cause}"
+                f"{nodes.described(node)} cannot be lowered to XLA. {cause}"
             ) from error
 
     def _apply(self, node: Node, inputs: list[Any]) -> Any:

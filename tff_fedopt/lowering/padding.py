@@ -123,7 +123,7 @@ class _Evaluator:
                 if not (scopes := equation.source_info.name_stack.stack):
                     raise
                 raise LoweringError(
-                    f"TensorFlow's {scopes[-1].name} cannot be lowered to XLA. {error}"
+                    f"{scopes[-1].name} cannot be lowered to XLA. {error}"
                 ) from error
             results = results if equation.primitive.multiple_results else [results]
             known.update(zip(equation.outvars, results, strict=True))
