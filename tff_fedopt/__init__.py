@@ -31,7 +31,7 @@ _NAMES_BY_MODULE = {
     "evaluation": ["build_fed_eval"],
     "keras_models": ["from_keras_model"],
     "model_files": ["load_model"],
-    "runtime.backends": ["set_execution_context"],
+    "runtime.backends": ["create_async_context", "set_execution_context"],
     "simulation": ["simulate"],
     "training.local_work": ["LocalWork"],
     "training.sampling": ["Sampling"],
