@@ -23,7 +23,18 @@ _PRESETS: Presets = {
     "local_correction": rates(0.01, 100.0),
     "joint_correction": rates(0.00316),
 }
-_BY_MODEL: dict[str, Presets] = {"cnn": _PAPERS, "2nn": _PAPERS, "logistic": _PAPERS}
+_LOGISTIC: Presets = {
+    "fedavg": rates(0.0316),
+    "fedavgm": rates(0.0316),
+    "fedadam": rates(0.01, 0.01),
+    "fedyogi": rates(0.01, 0.01),
+    "fedadagrad": rates(0.0316, 0.0316),
+}
+_BY_MODEL: dict[str, Presets] = {
+    "cnn": _PAPERS,
+    "2nn": _PAPERS,
+    "logistic": {name: {**own, **_LOGISTIC.get(name, {})} for name, own in _PAPERS.items()},
+}
 
 
 def _load(settings: Settings) -> Task:
