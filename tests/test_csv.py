@@ -8,6 +8,7 @@ import json
 import helpers
 import keras
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from hypothesis import given
@@ -90,7 +91,9 @@ def test_every_way_of_saving_reads_the_same(
             for v in row
         ]
         writer.writerows([[cells[i] for i in order] + trailing, *blank])
-    examples = read(tmp_path_factory.mktemp("csv"), text.getvalue().encode(encoding))
+    examples = read(
+        tmp_path_factory.mktemp("csv"), text.getvalue().encode(encoding), last_year=2030
+    )
     sites, costs, smokers, dates, outcomes = map(list, zip(*ROWS, strict=True))
     days = [(day - datetime.date(1970, 1, 1)).days for day in dates]
     assert [feature.decoded().tolist() for feature in examples.x.features] == [days, costs, smokers]
@@ -100,10 +103,10 @@ def test_every_way_of_saving_reads_the_same(
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ("a,1,x\n\nb,1O,y", r"data\.csv, line 4, column 'age': '1O' is not a number"),
+        ("a,1,x\n\nb,1O,y", r"data\.csv, line 4, column 'age': '1O' has another unit"),
         ("a,1,x\nb,,y", "line 3, column 'age': '' is a missing value"),
         ("a,NA,x\nb,2,y", "line 2, column 'age': 'NA' is a missing value"),
-        ("a,1,x\nb,inf,y", "line 3, column 'age': 'inf' is not a number"),
+        ("a,1,x\nb,inf,y", "line 3, column 'age': 'inf' is a missing value"),
         ("a,1,x\nb,1e999,y", "line 3, column 'age': '1e999' is too large"),
         ("a,1,x\n,2,y", "line 3, column 'site': '' is a missing value"),
         ('a,1,"two\nlines"\nb,2,', "line 4, column 'outcome': '' is a missing value"),
@@ -120,6 +123,18 @@ def test_every_way_of_saving_reads_the_same(
         ),
         ("a,13/02/2024,x\nb,02/13/2024,y", "line 3, column 'age': '02/13/2024' is not a date"),
         ("a,80 kg,x\nb,170 lb,y", "line 3, column 'age': '170 lb' has another unit"),
+        ("a,80kg,x\nb,170lb,y", "line 3, column 'age': '170lb' has another unit"),
+        ("a,$50,x\nb,¥3500,y", "line 3, column 'age': '¥3500' has another unit"),
+        ("a,50%,x\nb,20,y", "line 3, column 'age': '20' has another unit"),
+        ("a,$50,x\nb,$2k,y", "line 3, column 'age': '.2k' is not a number"),
+        ("a,15/03/58,x\nb,01/01/85,y", "line 2, column 'age': '15/03/58' has a year of two"),
+        ("a,15-Mar-58,x\nb,1-Jan-85,y", "line 2, column 'age': '15-Mar-58' has a year of two"),
+        ("a,01.02.2024,x\nb,03.04.2024,y", "could have the day or the month first"),
+        ("a,1,x\nb,2,y\nb,3,?", r"line 4, column 'outcome': '\?' is a missing value"),
+        ("a,1,x\nN/A,2,y", "line 3, column 'site': 'N/A' is a missing value"),
+        ('a,1,x\nb,2,"y\nb,3,x', "line 3: a quote is not closed"),
+        ('a,1,"x\nb,2,y\nb,3,"x\na,4,y', "line 2: a quote is not closed"),
+        ('a,1,"x\nb,2,y\nb,3,x"\na,4,y', "line 2: a quote is not closed"),
         ("", "no rows below its header"),
     ],
 )
@@ -129,13 +144,121 @@ def test_a_bad_cell_is_named(tmp_path, rows, message):
 
 
 def test_columns_with_nothing_to_learn_are_left_out_aloud(tmp_path, caplog):
-    rows = "".join(f"a,{n},,patient {n},{n % 2}\n" for n in range(20))
-    (age,) = read(tmp_path, f"site,age,notes,id,outcome\n{rows}").x.features
-    assert (
-        age.name == "age"
-        and "'notes' is empty" in caplog.text
-        and "'id' has different" in caplog.text
+    rows = "".join(f"a,{n % 7},,patient {n},{n * 37 % 101},{n % 2}\n" for n in range(20))
+    (age,) = read(tmp_path, f"site,age,notes,name,PatientID,outcome\n{rows}").x.features
+    assert age.name == "age"
+    for notice in ("'notes' is empty", "'name' has different", "'PatientID' has a different"):
+        assert notice in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "cell", "kind"),
+    [
+        ("patient", lambda n: 1000 + 7 * (n // 3), "numeric"),
+        ("patient", lambda n: n * 37 % 101, "numeric"),
+        ("patient_no", lambda n: n * 370 % 410, "numeric"),
+        ("remark", lambda n: "nothing to add" if n % 3 else f"saw them {n} times", "categorical"),
+    ],
+    ids=["counts_up", "shuffled", "named", "free_text"],
+)
+def test_what_may_only_name_its_rows_is_asked_about(tmp_path, name, cell, kind):
+    content = f"site,{name},outcome\n" + "".join(f"a,{cell(n)},{n % 2}\n" for n in range(90))
+    with pytest.raises(InputError, match=f"column '{name}'.*--ignore_columns.*--{kind}_columns"):
+        read(tmp_path, content)
+    (feature,) = read(tmp_path, content, **{kind: [name]}).x.features
+    assert feature.decoded().tolist() == list(map(cell, range(90)))
+
+
+def test_what_looks_missing_or_short_can_be_meant(tmp_path):
+    content = "site,born,rate,outcome\nNA,15/03/58,Infinity,-\nEU,01/01/05,2,+\n"
+    examples = read(
+        tmp_path, content, categorical=["site", "outcome"], last_year=2010, fill_missing=True
     )
+    born, rate = examples.x.features
+    assert born.values.astype("M8[D]").astype(str).tolist() == ["1958-03-15", "2005-01-01"]
+    np.testing.assert_array_equal(rate.values, [np.nan, 2])
+    assert (examples.clients.tolist(), examples.y.tolist()) == (["na", "eu"], ["-", "+"])
+
+
+FRAME = pd.DataFrame(ROWS, columns=HEADER).assign(cost=[1.234, -0.125, 100.0])
+WRITERS = {
+    "csv.gz": lambda frame, path, **options: frame.to_csv(path, index=False, **options),
+    "xlsx": lambda frame, path, **options: frame.to_excel(path, index=False, **options),
+    "parquet": lambda frame, path: frame.to_parquet(path, index=True),
+}
+DAYS = [(day - datetime.date(1970, 1, 1)).days for day in FRAME["admitted"]]
+
+
+def columns_of(examples):
+    return {feature.name: feature.decoded().tolist() for feature in examples.x.features}
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_each_format_as_one_file_and_as_a_file_for_each_client(tmp_path, suffix):
+    frame, write, folder = FRAME.iloc[[0, 2, 1]], WRITERS[suffix], tmp_path / "sites"
+    folder.mkdir()
+    write(frame, tmp_path / f"all.{suffix}")
+    write(frame[:2].drop(columns="site"), folder / f"north.{suffix}")
+    write(frame[2:].drop(columns="site").iloc[:, ::-1], folder / f"south.{suffix}")
+    for path, client in ((tmp_path / f"all.{suffix}", "site"), (folder, None)):
+        examples = table.read(path, table.Schema("outcome", client))
+        expected = frame[["cost", "smoker"]].to_dict("list")
+        assert columns_of(examples) == expected | {"admitted": [DAYS[n] for n in frame.index]}
+        assert examples.clients.tolist() == ["north", "north", "south"]
+        assert examples.y.tolist() == ["well", "ill", "ill"]
+    write(frame[2:].drop(columns="site").assign(outcome="?"), folder / f"west.{suffix}")
+    with pytest.raises(InputError, match=rf"west\.{suffix}, line [12], column 'outcome'"):
+        table.read(folder, table.Schema("outcome"))
+    write(frame, folder / f"west.{suffix}")
+    with pytest.raises(InputError, match=r"Only one of .* has a column 'site'"):
+        table.read(folder, table.Schema("outcome"))
+    (folder / f"west.{suffix}").write_text("outcome,cost")
+    with pytest.raises(InputError, match=rf"west\.{suffix} cannot be"):
+        table.read(folder, table.Schema("outcome"))
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet"])
+def test_stored_numbers_are_not_read_by_the_convention_of_text(tmp_path, suffix):
+    WRITERS[suffix](FRAME.assign(smoker=["0,5", "1,5", "2"]), tmp_path / f"t.{suffix}")
+    for decimal in (None, ","):
+        schema = table.Schema("outcome", "site", decimal=decimal)
+        found = columns_of(table.read(tmp_path / f"t.{suffix}", schema))
+        assert (found["cost"], found["smoker"]) == ([1.234, -0.125, 100], [0.5, 1.5, 2])
+
+
+@pytest.mark.parametrize("suffix", ["csv.gz", "xlsx"])
+def test_a_table_without_a_header(tmp_path, suffix):
+    WRITERS[suffix](
+        pd.DataFrame([[3, 0.5, 1], [4, 2.5, 0]]), tmp_path / f"t.{suffix}", header=False
+    )
+    with pytest.raises(InputError, match="--nocsv_header"):  # and does not take row 1 for one
+        table.read(tmp_path / f"t.{suffix}", table.Schema("3"))
+    examples = table.read(tmp_path / f"t.{suffix}", table.Schema("3", has_header=False))
+    assert (columns_of(examples), examples.y.tolist()) == ({"1": [3, 4], "2": [0.5, 2.5]}, [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("ignored", "kept"),
+    [
+        ("", ["size", "size, net", "size.1", "z"]),
+        ("size", ["size, net", "z"]),
+        ("size.1,z", ["size", "size, net"]),
+        ("size, net", ["size", "size.1", "z"]),
+        ('z,"size, net"', ["size", "size.1"]),
+    ],
+)
+def test_repeated_names_and_a_comma_in_one(tmp_path, ignored, kept):
+    path = tmp_path / "t.csv"
+    path.write_text('size,size,"size, net",z,y\n' + "1,2,3,4,a\n1,2,3,4,b\n" * 20)
+    flags = {"task": "csv", "data_path": path, "ignore_columns": ignored}
+    scales = helpers.load_task(**flags, label_column="y").inputs["numeric_columns"]
+    means = {"size": 1, "size.1": 2, "size, net": 3, "z": 4}
+    assert scales == {name: (means[name], 1) for name in kept}
+
+
+def test_a_repeated_label_is_not_learnt_from_its_twin(tmp_path):
+    with pytest.raises(InputError, match="more than one column called 'outcome'"):
+        read(tmp_path, "site,outcome,age,Outcome\na,x,1,x\n")
 
 
 def test_options_settle_what_is_ambiguous(tmp_path):
@@ -207,17 +330,17 @@ def test_scaling_is_fitted_on_training_rows_only(patients, tmp_path):
     )
     assert (train[:, 0].mean(), train[:, 0].std()) == pytest.approx((0, 1), abs=1e-5)
     assert abs(test[:, 0].mean()) > 1e-3
-    assert train.shape[1] == 4 and (train[:, 1:].sum(1) == 1).all()
+    assert train.shape[1] == 2  # a category takes one cell, and not one for each of its kind
 
 
 @pytest.mark.parametrize("columns", [1, 30])
 def test_the_saved_model_scales_numbers_far_from_zero_as_training_does(tmp_path, columns):
-    names, values = [f"n{n}" for n in range(columns)], 1e9 + np.array([1.0, 4.0, np.nan])
+    names, values = [f"n{n}" for n in range(columns)], 1e9 + np.array([1.0, 4.0, np.nan, -np.inf])
     encoding = Encoding(dict.fromkeys(names, (1e9 + 3, 0.5)), {})
     same = keras.Sequential([keras.Input((columns,)), keras.layers.Flatten()])
     taking_columns(same, encoding).save(tmp_path / "model.keras")
     scaled = keras.models.load_model(tmp_path / "model.keras")(dict.fromkeys(names, values))
-    assert scaled.numpy().tolist() == [[x] * columns for x in (-4, 2, 0)]
+    assert scaled.numpy().tolist() == [[x] * columns for x in (-4, 2, 0, 0)]
 
 
 @pytest.mark.parametrize("algorithm", ["fedavg", "fedadam"])

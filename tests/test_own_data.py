@@ -15,6 +15,7 @@ from sklearn.datasets import load_digits
 from tff_fedopt import InputError
 from tff_fedopt.cli import data as data_command
 from tff_fedopt.data import holdout, partition
+from tff_fedopt.data.sources import images
 from tff_fedopt.tasks import description
 
 DIGITS = load_digits()
@@ -98,12 +99,43 @@ def test_image_folders(tmp_path):
     flags = {"task": "images", "data_path": tmp_path / "images", "image_size": 8}
     task = load_task(**flags)
     assert (len(task.train), total(task), task.classes) == (6, 600, list("0123456789"))
-    label_of = {image.tobytes(): label for image, label in zip(PIXELS, DIGITS.target, strict=True)}
+    label_of = dict(zip(map(bytes, PIXELS.astype("f")), DIGITS.target, strict=True))
     assert all(label_of[x.tobytes()] == y for x, y in zip(*task.train.arrays, strict=True))
     assert accuracy(tmp_path, **flags) > 0.7
     (folder / "broken.jpg").write_text("not an image")
     with pytest.raises(InputError, match=r"broken\.jpg cannot be read"):
         load_task(**flags)
+
+
+def test_images_keep_their_contrast_and_none_is_passed_over(tmp_path):
+    root, stroke = tmp_path / "set", np.eye(8, dtype=np.uint8)
+    ramp = np.arange(64).reshape(8, 8)
+    pictures = {
+        "black/a.png": Image.fromarray(np.dstack([0 * stroke] * 3 + [255 * stroke])),
+        "deep/a.tif": Image.frombytes("I;16B", (8, 8), (1000 * ramp).astype(">u2").tobytes()),
+        "dim/a.png": Image.fromarray(ramp.astype(np.uint16)),
+        "../linked/a.png": Image.fromarray(200 * stroke),
+        "white/a.png": Image.fromarray(np.dstack([0 * stroke + 255, 255 * stroke])),
+    }
+    for name, picture in pictures.items():
+        (root / name).parent.mkdir(parents=True)
+        picture.save(root / name)
+    (root / "linked").symlink_to(tmp_path / "linked")
+    (root / "dim/notes.txt").write_text("")
+    read = images.read(root, 8)
+    assert read.y.tolist() == ["black", "deep", "dim", "linked", "white"]
+    expected = [128 - 128 * stroke, 1000 * ramp / 257, ramp / 257, 200 * stroke, 128 + 127 * stroke]
+    np.testing.assert_allclose(read.x[..., 0], expected, rtol=1e-6)
+    for name, make, message in (
+        ("dim/b.heic", lambda path: path.write_text("?"), "cannot be read as an image"),
+        ("dim/b.tif", lambda path: picture.save(path, append_images=[picture]), "has 2 frames"),
+        ("gone", lambda path: path.symlink_to(tmp_path / "nothing"), "is a broken link"),
+        ("dim/up", lambda path: path.symlink_to(root), "links to a folder that holds it"),
+    ):
+        make(root / name)
+        with pytest.raises(InputError, match=f"{name} {message}"):
+            images.read(root, 8)
+        (root / name).unlink()
 
 
 def test_npz_keeps_its_own_test_split(tmp_path):

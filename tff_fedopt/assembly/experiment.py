@@ -8,12 +8,13 @@ import tensorflow_federated as tff
 import tree
 
 from tff_fedopt import evaluation, keras_models, privacy
-from tff_fedopt.assembly import saved_models
+from tff_fedopt.assembly import assessment, saved_models
 from tff_fedopt.assembly.process import process_for
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.model_view import ModelFn
 from tff_fedopt.options import Settings
 from tff_fedopt.runtime import backends
+from tff_fedopt.tasks import own_files
 from tff_fedopt.tasks.catalog import TASKS
 from tff_fedopt.tasks.task import Task
 from tff_fedopt.training.federation import Federation, federation_for
@@ -45,6 +46,10 @@ def experiment_for(settings: Settings, task: Task) -> Experiment:
         "client_state_bytes": process.client_state_bytes,
         **({"privacy": _privacy(settings, federation)} if process.is_private else {}),
     }
+    if is_own := settings.task in own_files.KINDS:
+        # Choosing by clients' validation losses would escape a private run's guarantee.
+        facts |= {"baseline": assessment.baseline(task), "keeps_best": not process.is_private}
+    fingerprints = [*(s.fingerprint for s in task.splits().values()), task.model.fingerprint]
     return Experiment(
         process=process,
         initial_state=state,
@@ -54,16 +59,19 @@ def experiment_for(settings: Settings, task: Task) -> Experiment:
         scorer=evaluation.scorer_of(process.view),
         validation=task.validation,
         test=task.test,
-        data_fingerprint="-".join(s.fingerprint for s in task.splits().values()),
+        data_fingerprint="-".join(filter(None, fingerprints)),
         save_model=functools.partial(saved_models.save, task),
         facts=lambda: {"backend": context.name, "device": context.device, **facts},
+        assess=functools.partial(assessment.class_metrics, task)
+        if is_own and task.classes
+        else None,
     )
 
 
 def model_fn_for(task: Task) -> ModelFn:
     model, input_spec = task.model, Batches.of(task.train.examples(0, 1), 1).element_spec
     return lambda: keras_models.from_keras_model(
-        model.build(), model.loss(), model.input_spec or input_spec, model.metrics
+        model.fed(model.build()), model.loss(), model.input_spec or input_spec, model.metrics
     )
 
 

@@ -28,7 +28,22 @@ def train(given: Mapping[str, Any], renamed: Callable[[str], str] = str) -> None
 
         return experiment.prepare(settings)
 
-    run_and_report(resolve.resolve(given), prepare, renamed)
+    run_and_report(_with_its_model(resolve.resolve(given)), prepare, renamed)
+
+
+def _with_its_model(settings: Settings) -> Settings:
+    """A run that began with a task's default model keeps it, whatever the default is now."""
+    from tff_fedopt.training.checkpoints import Checkpoints
+    from tff_fedopt.training.outputs import Outputs
+
+    if "model" not in settings or "model" in settings.given:
+        return settings
+    outputs = Outputs(Path(settings.root_output_dir), settings.experiment_name)
+    checkpoint = Checkpoints(outputs.checkpoints).latest()
+    if not checkpoint or "model" in checkpoint.notes.get("given", ()):
+        return settings
+    model = checkpoint.notes["settings"].get("model", settings.model)
+    return Settings({**settings, "model": model}, settings.given)
 
 
 def run_and_report(
@@ -51,12 +66,18 @@ def run_and_report(
     outputs = Outputs(Path(settings.root_output_dir), settings.experiment_name, renamed)
     summary = run.run(settings, outputs, announced)
     print(f"{summary['rounds']} rounds, {summary['seconds_per_round']:.3g} s each.")
-    test = {name: math.nan if value is None else value for name, value in summary["test"].items()}
-    for name in (name for name in test if f"{name}_median" in test):
-        median, worst = (test[f"{name}_{kind}"] for kind in ("median", "worst_tenth"))
-        print(
-            f"Test {name}: {test[name]:.4g} (median client {median:.4g}, worst tenth {worst:.4g})"
-        )
+    if summary["keeps_best"]:
+        print(f"Kept the model of round {summary['model_round']}, for its validation loss.")
+    test, baseline = (
+        {name: math.nan if value is None else value for name, value in metrics.items()}
+        for metrics in (summary["test"], summary.get("baseline", {}))
+    )
+    for name in (name for name in test if f"{name}_median" in test or name in baseline):
+        asides = [f"ignoring the inputs {baseline[name]:.4g}"] if name in baseline else []
+        if f"{name}_median" in test:
+            median, worst = (test[f"{name}_{kind}"] for kind in ("median", "worst_tenth"))
+            asides.append(f"median client {median:.4g}, worst tenth {worst:.4g}")
+        print(f"Test {name}: {test[name]:.4g} ({'; '.join(asides)})")
     if summary["non_finite_clients"] or summary["rolled_back"]:
         print(
             "Left out {non_finite_clients} client updates that were not finite, and rolled back "

@@ -74,8 +74,12 @@ class Encoding:
             ones[:, index], offset = places[features[name].values], offset + len(vocabulary)
         return numbers, ones
 
-    def expand(self, numbers: np.ndarray, ones: np.ndarray) -> np.ndarray:
-        matrix = np.zeros((len(numbers), self.width + 1), np.float32)
-        matrix[:, : len(self.scales)] = numbers
-        np.put_along_axis(matrix, ones, 1, axis=1)
-        return matrix[:, :-1]
+    def ones_of(self) -> np.ndarray:
+        """For each one-hot place, which categorical feature it belongs to."""
+        sizes = list(map(len, self.vocabularies.values()))
+        return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def packed(numbers: np.ndarray, ones: np.ndarray) -> np.ndarray:
+    """`Encoding.compact`'s arrays as one. A model expands it, a batch at a time."""
+    return np.concatenate([numbers, ones], axis=1, dtype=np.float32)

@@ -30,9 +30,7 @@ def encode(
             f"Classification needs 2 to {MAX_CLASSES:,} different labels, not {len(distinct):,}."
         )
     if labels.dtype.kind not in "iu":
-        return codes.astype(np.int32), [
-            f"{v:.15g}" if labels.dtype.kind == "f" else str(v) for v in distinct
-        ]
+        return codes.astype(np.int32), list(map(_name, distinct))
     # Whole numbers that are class numbers already keep their meaning, even if some never occur.
     count = len(names) or int(distinct[-1]) + 1
     if distinct[0] >= 0 and distinct[-1] < count <= max(len(names), 2 * len(distinct)):
@@ -41,6 +39,25 @@ def encode(
         outside = distinct[0] if distinct[0] < 0 else distinct[-1]
         raise InputError(f"Label {outside} is outside the dataset's classes, 0 to {count - 1}.")
     return codes.astype(np.int32), [str(number) for number in distinct]
+
+
+def as_classes(labels: np.ndarray, names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
+    """The labels' numbers among the `classes` of a trained model."""
+    distinct, codes = np.unique(labels, return_inverse=True)
+    found = [names[value] if names else _name(value) for value in distinct]
+    numbers = pd.Index(classes).get_indexer(found)
+    if (numbers < 0).any():
+        raise InputError(
+            f"The model in --initial_weights has no class {found[numbers.argmin()]!r}; it has "
+            f"{', '.join(classes[:30])}. For other classes, load it in a --model function."
+        )
+    return numbers[codes].astype(np.int32)
+
+
+def _name(label: object) -> str:
+    if isinstance(label, float | np.floating):
+        return f"{label:.15g}"
+    return label.decode() if isinstance(label, bytes) else str(label)
 
 
 def _objective(distinct: np.ndarray) -> str:

@@ -20,7 +20,7 @@ _KERAS_2 = types.SimpleNamespace(
     ops=types.SimpleNamespace(
         **{name: getattr(tf, name) for name in ("cast", "cumsum", "equal", "minimum", "reshape")},
         concatenate=tf.concat,
-        isnan=tf.math.is_nan,
+        isfinite=tf.math.is_finite,
         sum=tf.reduce_sum,
         take=lambda table, *rest, **axis: tf.cast(tf.gather(table, *rest, **axis), "int64"),
         where=tf.where,
@@ -32,6 +32,22 @@ _CASED = 0x20000  # no later character has a case
 def library_of(model: Any) -> Any:
     """The Keras that can put layers around `model`."""
     return keras if isinstance(model, keras.Model) else _KERAS_2
+
+
+def taking_packed(model: Any, encoding: Encoding) -> Any:
+    """`model` behind the one-hot expansion of `features.packed` rows."""
+    if not encoding.vocabularies:
+        return model
+    library = library_of(model)
+    rows = library.layers.Input((len(encoding.scales) + len(encoding.vocabularies),))
+    return library.Model(rows, model(expanded(rows, encoding, library.ops)))
+
+
+def expanded(rows: Any, encoding: Encoding, ops: Any = keras.ops) -> Any:
+    count = len(encoding.scales)
+    places = ops.take(ops.cast(rows[:, count:], "int64"), encoding.ones_of(), axis=1)
+    ones = ops.cast(ops.equal(places, np.arange(count, encoding.width)), "float32")
+    return ops.concatenate([rows[:, :count], ones], 1) if count else ones
 
 
 def taking_columns(trained: Any, encoding: Encoding) -> Any:
@@ -55,15 +71,16 @@ def _joined(trained: Any, encoding: Encoding, named: Callable[[str], str | None]
         means, deviations = np.transpose(list(encoding.scales.values()))
         scaled = (ops.concatenate(list(numbers.values()), 1) - means) / deviations
         scaled = ops.cast(scaled, "float32")
-        parts.append(ops.where(ops.isnan(scaled), 0.0, scaled))
+        parts.append(ops.where(ops.isfinite(scaled), scaled, 0.0))
     if texts:
         cells = ops.concatenate(list(texts.values()), 1)
-        parts.append(_one_hot(library, cells, list(encoding.vocabularies.values())))
+        parts.append(_one_hot(library, cells, encoding))
     return library.Model(numbers | texts, trained(ops.concatenate(parts, 1)))
 
 
-def _one_hot(library: Any, cells: Any, vocabularies: list[list[str]]) -> Any:
+def _one_hot(library: Any, cells: Any, encoding: Encoding) -> Any:
     """Keras 3 can neither trim text nor lower it beyond ASCII, so cells are matched by a hash."""
+    vocabularies = list(encoding.vocabularies.values())
     ops, categories = library.ops, [name for names in vocabularies for name in names]
     alphabet = {letter: code for code, letter in enumerate(sorted({*"".join(categories)}), 1)}
     characters = [chr(n) for n in range(1, _CASED) if not 0xD800 <= n < 0xE000] + list(alphabet)
@@ -84,7 +101,6 @@ def _one_hot(library: Any, cells: Any, vocabularies: list[list[str]]) -> Any:
     terms = ops.take(np.array([0, other, *codes.values()]), letters) * ops.take(factors, places)
     hashes = ops.reshape(ops.sum(terms * inside, 1), (-1, len(vocabularies)))
 
-    column_of = np.repeat(np.arange(len(vocabularies)), list(map(len, vocabularies)))
     known = [np.dot([alphabet[c] for c in name], factors[1 : len(name) + 1]) for name in categories]
-    matches = ops.equal(ops.take(hashes, column_of, axis=1), np.array(known, np.int64))
+    matches = ops.equal(ops.take(hashes, encoding.ones_of(), axis=1), np.array(known, np.int64))
     return ops.cast(matches, "float32")

@@ -40,13 +40,20 @@ class Loss(keras.losses.Loss):
         return self._reduce(self._terms(y_true, y_pred))  # Keras's would turn indices into floats
 
 
-def classifier(build: Build, *, from_logits: bool = True) -> Model:
-    """For labels that are class numbers."""
-    return Model(
-        build,
-        lambda: keras.losses.SparseCategoricalCrossentropy(from_logits=from_logits),
-        [lambda: keras.metrics.SparseCategoricalAccuracy(name="accuracy")],
-    )
+def classifier(build: Build, *, from_logits: bool = True, weights: Any = None) -> Model:
+    """For labels that are class numbers. `weights` has a factor on the loss for each class."""
+
+    def weighted(labels: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:
+        losses = keras.losses.sparse_categorical_crossentropy(labels, predictions, from_logits)
+        return losses * tf.gather(tf.constant(weights, losses.dtype), labels)
+
+    def loss() -> keras.losses.Loss:
+        if weights is None:
+            return keras.losses.SparseCategoricalCrossentropy(from_logits=from_logits)
+        return Loss(weighted)
+
+    metrics = [lambda: keras.metrics.SparseCategoricalAccuracy(name="accuracy")]
+    return Model(build, loss, metrics, from_logits=from_logits)
 
 
 def regressor(build: Build, deviation: float) -> Model:

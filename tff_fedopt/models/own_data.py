@@ -1,7 +1,8 @@
 """Models for users' own data: the defaults, or theirs, fitted to its inputs and labels."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+import math
 from typing import Any
 
 import keras
@@ -9,13 +10,22 @@ import numpy as np
 from keras import layers
 
 from tff_fedopt import keras_models, plugins
+from tff_fedopt.data.clients import digest
 from tff_fedopt.data.features import Encoding
 from tff_fedopt.errors import InputError
 from tff_fedopt.models import columns, objectives
+from tff_fedopt.models.fitted import Fitted, Scaling
 from tff_fedopt.models.model import Model
 
 type Shape = tuple[int, ...]
 _ROWS_FOR_SCALING = 20_000
+_CELLS_FOR_CURVATURE = 5_000_000
+_ROWS_IN_A_SMALL_BATCH = 8
+_CURVATURE = 4.0
+# One pair of rates serves both: logits must grow large, and amounts must settle finely.
+_GAIN_FOR_CLASSES, _GAIN_FOR_AMOUNTS = 2.0, 0.4
+_HIDDEN_SHARE = 0.3
+_HIDDEN_PENALTY = 0.1
 
 
 def linear(shape: Shape, outputs: int) -> keras.Model:
@@ -42,64 +52,138 @@ def cnn(shape: Shape, outputs: int) -> keras.Model:
     return model
 
 
-_DEFAULTS = {"linear": linear, "mlp": mlp, "cnn": cnn}
+def linear_mlp(shape: Shape, outputs: int, rows: int, scale: float) -> keras.Model:
+    """A linear model, and beside it a hidden layer that must earn its place against a penalty.
+
+    It starts from zero. The linear part has scikit-learn's default penalty for so many `rows`, on
+    weights in the units that the inputs had before they were multiplied by `scale`.
+    """
+    gain = _GAIN_FOR_CLASSES if outputs > 1 else _GAIN_FOR_AMOUNTS
+    on_linear = keras.regularizers.L2((scale * gain) ** 2 / rows / 2)
+    strength = _HIDDEN_PENALTY * math.sqrt(math.prod(shape) / rows)
+    on_hidden = keras.regularizers.L2(strength * scale * gain * _HIDDEN_SHARE / 2)
+    source = layers.Input(shape)
+    x = layers.Flatten()(source)
+    line = layers.Dense(outputs, kernel_initializer="zeros", kernel_regularizer=on_linear)(x)
+    hidden = layers.Dense(64, "relu", kernel_regularizer=on_hidden)(x)
+    curve = layers.Dense(
+        outputs, use_bias=False, kernel_initializer="zeros", kernel_regularizer=on_hidden
+    )(hidden)
+    return keras.Model(source, gain * (line + _HIDDEN_SHARE * curve))
+
+
+DEFAULTS: dict[str, Any] = {"linear": linear, "mlp": mlp, "cnn": cnn, "linear_mlp": linear_mlp}
 
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """Attributes: the default models standardise by `training_rows`, if given."""
+    """Attributes:
+    training_rows: packed, if there is an `encoding`.
+    scaled: whether they need no standardising by a default model.
+    """
 
     shape: Shape
     dtype: str
-    training_rows: np.ndarray | None = None
+    training_rows: np.ndarray
     encoding: Encoding | None = None
+    scaled: bool = False
 
     @property
     def are_images(self) -> bool:
         channels_last = len(self.shape) == 3 and self.shape[2] <= 4
         return (channels_last or len(self.shape) == 2) and min(self.shape[:2]) >= 8
 
-    def standardiser(self) -> Callable[[], list[layers.Layer]]:
-        if self.training_rows is None:
-            return list
-        rows = self.training_rows[:: 1 + len(self.training_rows) // _ROWS_FOR_SCALING]
+    def sample(self, most: int) -> np.ndarray:
+        rows = self.training_rows[:: 1 + len(self.training_rows) // most]
+        if self.encoding and self.encoding.vocabularies:
+            return np.asarray(columns.expanded(rows, self.encoding))
+        return rows
+
+    def standardiser(self) -> Scaling | None:
+        if self.scaled or self.encoding:
+            return None
+        rows = self.sample(_ROWS_FOR_SCALING)
         # Pixels share one scale, even when flattened: a corner that is nearly always blank would
         # otherwise be blown up wherever it is not.
         in_unit_range = rows.min() >= 0 and rows.max() <= 1
         axis = None if self.are_images or in_unit_range or rows.dtype == np.uint8 else 0
         mean, deviation = rows.mean(axis, np.float64), rows.std(axis, np.float64)
-        deviation = np.where(deviation > 0, deviation, 1)
-        scale = 1 / deviation
-        return lambda: [
-            layers.Rescaling(np.asarray(scale).tolist(), np.asarray(-mean * scale).tolist())
-        ]
+        scale = 1 / np.where(deviation > 0, deviation, 1)
+        return np.asarray(scale).tolist(), np.asarray(-mean * scale).tolist()
+
+    def shrinking(self) -> float:
+        """A factor that bounds a linear model's curvature, so that one rate is stable on any table.
+
+        Correlated columns raise the curvature of the mean loss, and many columns that of one row.
+        """
+        rows = self.sample(2 + _CELLS_FOR_CURVATURE // math.prod(self.shape))
+        scale, offset = self.standardiser() or (1.0, 0.0)
+        rows = (rows * np.float32(scale) + np.float32(offset)).reshape(len(rows), -1)
+        direction = np.random.default_rng(0).normal(size=rows.shape[1]).astype(np.float32)
+        for _ in range(20):  # the power method
+            direction = rows.T @ (rows @ direction) / (len(rows) * np.linalg.norm(direction) or 1)
+        of_rows = np.vdot(rows, rows) / len(rows) / _ROWS_IN_A_SMALL_BATCH
+        curvature = max(np.linalg.norm(direction), of_rows, _CURVATURE)
+        return float(f"{math.sqrt(_CURVATURE / curvature):.2g}")  # the same on every machine
 
 
-def model_for(name: str, inputs: Inputs, classes: int, training_labels: np.ndarray) -> Model:
-    """`name` is a default's, or a function `(input_shape, outputs) -> keras.Model`."""
+def model_for(
+    name: str,
+    inputs: Inputs,
+    classes: int,
+    labels: np.ndarray,
+    start: Fitted | None = None,
+    *,
+    balanced: bool = False,
+) -> Model:
+    """`name` is a default's, or a function `(input_shape, outputs) -> keras.Model`.
+
+    It is fitted to the training `inputs` and `labels`, but for what the weights in `start` rely on.
+    """
     if name == "auto":
         name = "cnn" if inputs.are_images else "mlp"
-    body = _DEFAULTS.get(name) or plugins.function_named(name, "--model")
-    front = inputs.standardiser() if name in _DEFAULTS else list
+    if balanced and not classes:
+        raise InputError("--class_weights is for classes, and these labels are amounts.")
+    body = DEFAULTS.get(name) or plugins.function_named(name, "--model")
+    front = inputs.standardiser() if name in DEFAULTS else None
+    if body is linear_mlp:
+        factor = inputs.shrinking()
+        scale, offset = (np.multiply(part, factor).tolist() for part in front or (1, 0))
+        front, body = (scale, offset), functools.partial(body, rows=len(labels), scale=factor)
+    back = None if classes else (float(labels.std()) or 1.0, float(labels.mean()))
+    fingerprint = ""
+    if start and (taken := (start.inputs, start.labels)) != (front, back):
+        front, back, fingerprint = start.inputs, back and (start.labels or back), str(taken)
     probe = _checked(body(inputs.shape, classes or 1), name, classes or 1)
-    mean, deviation = float(training_labels.mean()), float(training_labels.std()) or 1.0
 
     def build() -> Any:
         library = columns.library_of(probe)
         source = library.layers.Input(inputs.shape, dtype=inputs.dtype)
-        stack = [*front(), body(inputs.shape, classes or 1)]
         value = library.ops.cast(source, "float32") if inputs.dtype != "float32" else source
-        for layer in stack if classes else [*stack, library.layers.Rescaling(deviation, mean)]:
-            value = layer(value)
-        return library.Model(source, value)
+        value = library.layers.Rescaling(*front)(value) if front else value
+        value = body(inputs.shape, classes or 1)(value)
+        return library.Model(source, library.layers.Rescaling(*back)(value) if back else value)
 
-    if classes:
-        model = objectives.classifier(build, from_logits=not _ends_in_softmax(probe))
+    if back:
+        model, constant = objectives.regressor(build, back[0]), np.array([labels.mean()])
     else:
-        model = objectives.regressor(build, deviation)
+        from_logits = name in DEFAULTS or not _gives_probabilities(probe, inputs.sample(4))
+        counts = np.bincount(labels, minlength=classes).clip(0.5)  # a test row may have any class
+        weights = counts.mean() / counts if balanced else None
+        model = objectives.classifier(build, from_logits=from_logits, weights=weights)
+        shares = np.full(classes, 1 / classes) if balanced else counts / counts.sum()
+        constant = np.log(shares) if from_logits else shares
+    model = dataclasses.replace(
+        model,
+        body=lambda built: built.layers[-2 if back else -1],
+        constant=constant,
+        fingerprint=fingerprint and digest(np.array(fingerprint)),
+    )
     if encoding := inputs.encoding:
         return dataclasses.replace(
-            model, export=lambda trained: columns.taking_columns(trained, encoding)
+            model,
+            fed=lambda built: columns.taking_packed(built, encoding),
+            export=lambda trained: columns.taking_columns(trained, encoding),
         )
     return model
 
@@ -115,13 +199,15 @@ def _checked(model: Any, name: str, outputs: int) -> Any:
     return model
 
 
-def _ends_in_softmax(model: Any) -> bool:
+def _gives_probabilities(model: Any, rows: np.ndarray) -> bool:
+    """A softmax has too many spellings to look for, so it is known by what it gives."""
+    outputs = np.asarray(model(rows.astype(np.float32), training=False), np.float64)
+    is_softmax = outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=0.01)
+    return bool(is_softmax) or _ends_in_sigmoid(model)
+
+
+def _ends_in_sigmoid(model: Any) -> bool:
     last = model.layers[-1]
     if isinstance(last, keras_models.MODELS):
-        return _ends_in_softmax(last)
-    activation = getattr(getattr(last, "activation", None), "__name__", "")
-    return isinstance(last, columns.library_of(model).layers.Softmax) or activation in (
-        "softmax",
-        "softmax_v2",
-        "sigmoid",
-    )
+        return _ends_in_sigmoid(last)
+    return getattr(getattr(last, "activation", None), "__name__", "") == "sigmoid"

@@ -1,8 +1,11 @@
 """Tasks on users' own files."""
 
+import csv
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
+from tff_fedopt import checks
 from tff_fedopt.data.examples import Examples
 from tff_fedopt.errors import InputError
 from tff_fedopt.options import Option, Settings, counting
@@ -11,18 +14,27 @@ from tff_fedopt.tasks.task import Presets, Task, TaskKind, rates
 
 _DATA_PATH = Option("data_path", str, None, "Your file or folder.", decides_result=False)
 _IMAGE_SIZE = Option("image_size", int, 32, "Images are resized to squares this wide.", counting)
+_CLASS_WEIGHTS = Option(
+    "class_weights", ("none", "balanced"), "none", "balanced: each class counts alike in the loss."
+)
+_YEAR = functools.partial(checks.at_least, 1100)
 _CSV_OPTIONS = [
     Option("label_column", str, None, "What to predict."),
-    Option("client_column", str, None, "Whose each row is; without it, rows are partitioned."),
-    Option("ignore_columns", str, "", "Not features; with commas between."),
+    Option("client_column", str, None, "Whose each row is; by default, its file's in a folder."),
+    Option("ignore_columns", str, "", "Not features; written as a line of a CSV file."),
     Option("categorical_columns", str, "", "Categories, though they look like numbers."),
-    Option("fill_missing", bool, False, "A missing number becomes the training mean."),
+    Option("numeric_columns", str, "", "Amounts, though they look like ids."),
+    Option("fill_missing", bool, False, "A missing or infinite number becomes the training mean."),
+    Option("csv_header", bool, None, "Without one, columns are called 1, 2 and so on."),
     Option("csv_encoding", str, "utf-8-sig", "Such as cp1252 or utf-16."),
     Option("csv_decimal", ("point", "comma"), None, "Needed only where 1,234 is ambiguous."),
     Option("csv_dates", ("day_first", "month_first"), None, "Only where 1/2/2024 is ambiguous."),
+    Option("csv_last_year", int, None, "The latest that a year of two digits can be.", _YEAR),
 ]
 _CSV_PRESETS: Presets = {
     **pooled.PRESETS,
+    "all": {"model": "linear_mlp", "rounds_per_eval": 2},
+    "fedadam": rates(0.05, 0.075, server_adam_epsilon=1e-3),
     "fedavgm": rates(0.0316),
     "mime": rates(0.00316, 3.16),
     "mimelite": rates(0.01),
@@ -43,20 +55,30 @@ def _path(settings: Settings) -> Path:
 
 def _csv(settings: Settings) -> Examples:
     from tff_fedopt.data.sources import table
+    from tff_fedopt.models import fitted
 
     if not settings.label_column:
         raise InputError("--task=csv needs --label_column.")
+    start = fitted.read(settings.initial_weights)
     schema = table.Schema(
         label=settings.label_column,
         client=settings.client_column,
-        ignored=[name for name in settings.ignore_columns.split(",") if name],
-        categorical=[name for name in settings.categorical_columns.split(",") if name],
+        ignored=_names(settings.ignore_columns),
+        categorical=_names(settings.categorical_columns),
+        numeric=_names(settings.numeric_columns),
+        has_header=settings.csv_header,
+        last_year=settings.csv_last_year,
+        encoded=start.encoding if start else None,
         fill_missing=settings.fill_missing,
         encoding=settings.csv_encoding,
         decimal={"point": ".", "comma": ","}.get(settings.csv_decimal),
         date_order=settings.csv_dates,
     )
     return table.read(_path(settings), schema)
+
+
+def _names(flag: str) -> list[str]:
+    return [name for row in csv.reader([flag], skipinitialspace=True) for name in row if name]
 
 
 def _images(settings: Settings) -> Examples:
@@ -91,7 +113,7 @@ def _kind(
         name = settings.get("tfds_name") or Path(settings.data_path or "").name
         return pooled.task_of(read(settings), settings, name)
 
-    return TaskKind([_DATA_PATH, *options, *pooled.OPTIONS], presets, load)
+    return TaskKind([_DATA_PATH, *options, *pooled.OPTIONS, _CLASS_WEIGHTS], presets, load)
 
 
 _TFDS_NAME = Option("tfds_name", str, None, "Such as cifar10; --data_path then holds the datasets.")

@@ -1,6 +1,6 @@
 """From any source's examples to a task: clients, held-out splits, preprocessing and a model."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -8,10 +8,13 @@ from tff_fedopt import checks, seeds
 from tff_fedopt.data import holdout, partition
 from tff_fedopt.data.clients import ArrayClients, Clients, MappedClients
 from tff_fedopt.data.examples import Examples
-from tff_fedopt.data.features import Encoding, Table
+from tff_fedopt.data.features import Encoding, Table, packed
 from tff_fedopt.errors import InputError
 from tff_fedopt.options import Option, Settings, counting, only, when
 from tff_fedopt.tasks.task import Presets, Task, rates
+
+if TYPE_CHECKING:
+    from tff_fedopt.models.fitted import Fitted
 
 PARTITION_OPTIONS = [
     Option("num_clients", int, 100, "For data without clients: how many to make.", counting),
@@ -39,7 +42,7 @@ OPTIONS = [
     Option("holdout", ("examples", "clients"), "examples", "What validation and test are made of."),
     Option("validation_fraction", float, 0.1, "The share held out to validate.", checks.positive),
     Option("test_fraction", float, 0.2, "The share held out to test.", checks.positive),
-    Option("model", str, "auto", "auto, linear, mlp, cnn, or your FILE.py:FUNCTION."),
+    Option("model", str, "auto", "auto, linear, mlp, linear_mlp, cnn, or FILE.py:FUNCTION."),
 ]
 OBJECTIVE = Option("objective", ("auto", "classification", "regression"), "auto", "By the labels.")
 PRESETS: Presets = {
@@ -54,31 +57,57 @@ _REGRESSION_BINS = 10
 
 def task_of(examples: Examples, settings: Settings, note: str, *, scaled: bool = False) -> Task:
     """`scaled` inputs need no standardising by the default model."""
-    from tff_fedopt.data import labels
-    from tff_fedopt.models import own_data
+    from tff_fedopt.models import fitted, own_data
 
-    y, classes = labels.encode(examples.y, settings.get("objective", "auto"), examples.classes)
+    start = fitted.read(settings.initial_weights)
+    y, classes = _labels(examples, settings.get("objective", "auto"), start)
     ids, owners = _clients(examples, y if classes else _bins(y), settings)
     splits = _splits(examples, owners, settings)
     rows = [
         np.flatnonzero(splits == split)
         for split in (holdout.TRAIN, holdout.VALIDATION, holdout.TEST)
     ]
-    encoding = Encoding.fit(examples.x, rows[0]) if isinstance(examples.x, Table) else None
+    encoding = start.encoding if start else None
+    if start and bool(encoding) != isinstance(examples.x, Table):
+        kinds = ("a table's columns", "arrays")[:: 1 if encoding else -1]
+        raise InputError("The model in --initial_weights takes {}, not {}.".format(*kinds))
+    if isinstance(examples.x, Table) and not encoding:
+        encoding = Encoding.fit(examples.x, rows[0])
     x: Any = encoding.compact(examples.x) if encoding else examples.x
     grouped = [ArrayClients.grouped(ids, owners, (x, y), split_rows) for split_rows in rows]
     clients: list[Clients] = list(grouped)
     train_x, train_y = grouped[0].arrays
     about: dict[str, Any] = {}
     if encoding:
-        clients = [MappedClients(split, lambda x, y: (encoding.expand(*x), y)) for split in grouped]
-        inputs = own_data.Inputs((encoding.width,), "float32", encoding=encoding)
+        clients = [MappedClients(split, lambda x, y: (packed(*x), y)) for split in grouped]
+        inputs = own_data.Inputs((encoding.width,), "float32", packed(*train_x), encoding)
         about = {"numeric_columns": encoding.scales, "categorical_columns": encoding.vocabularies}
     else:
-        inputs = own_data.Inputs(x.shape[1:], x.dtype.name, None if scaled else train_x)
-    model = own_data.model_for(settings.model, inputs, len(classes), train_y)
+        inputs = own_data.Inputs(x.shape[1:], x.dtype.name, train_x, scaled=scaled)
+    name = settings.model
+    if start and "model" not in settings.given:
+        name = start.model or "auto"
+    if name in own_data.DEFAULTS:
+        about["model"] = name
+    balanced = settings.get("class_weights") == "balanced"
+    model = own_data.model_for(name, inputs, len(classes), train_y, start, balanced=balanced)
     kind = f"{len(classes)} classes" if classes else "regression"
     return Task(clients[0], clients[1], clients[2], model, f"{note}; {kind}", classes, about)
+
+
+def _labels(
+    examples: Examples, objective: str, start: "Fitted | None"
+) -> tuple[np.ndarray, list[str]]:
+    from tff_fedopt.data import labels
+
+    if start and (start.classes or start.labels):
+        trained_for = "classification" if start.classes else "regression"
+        if objective not in ("auto", trained_for):
+            raise InputError(f"The model in --initial_weights is for {trained_for}.")
+        if start.classes:
+            return labels.as_classes(examples.y, examples.classes, start.classes), start.classes
+        objective = trained_for
+    return labels.encode(examples.y, objective, examples.classes)
 
 
 def _bins(amounts: np.ndarray) -> np.ndarray:

@@ -17,6 +17,7 @@ from tff_fedopt.training.client_store import ClientStore
 FORMAT = 1
 _KEPT = 2
 _NOTES = "notes.json"
+_BEST = "best"
 
 
 class Checkpoint(NamedTuple):
@@ -26,14 +27,27 @@ class Checkpoint(NamedTuple):
 
     def restore(self, like: Any) -> Any:
         """The saved state, in the structure of `like`."""
-        expected = _named(like)
-        layout = [
-            {k: (np.shape(a), np.asarray(a).dtype) for k, a in arrays.items()}
-            for arrays in (expected, self.arrays)
-        ]
-        if differing := {name for name, _ in layout[0].items() ^ layout[1].items()}:
-            raise InputError(f"The checkpoint is of another model: {min(differing)} differs.")
-        return tree.unflatten_as(like, [self.arrays[name] for name in expected])
+        return _restored(like, {k: a for k, a in self.arrays.items() if not _is_of_best(k)})
+
+    def restore_best(self, like: Any) -> Any:
+        """The weights that had the best validation loss."""
+        arrays = {k: a for k, a in self.arrays.items() if _is_of_best(k)}
+        return _restored({_BEST: like}, arrays)[_BEST]
+
+
+def _is_of_best(name: str) -> bool:
+    return name.partition("/")[0] == _BEST
+
+
+def _restored(like: Any, saved: dict[str, np.ndarray]) -> Any:
+    expected = _named(like)
+    layout = [
+        {k: (np.shape(a), np.asarray(a).dtype) for k, a in arrays.items()}
+        for arrays in (expected, saved)
+    ]
+    if differing := {name for name, _ in layout[0].items() ^ layout[1].items()}:
+        raise InputError(f"The checkpoint is of another model: {min(differing)} differs.")
+    return tree.unflatten_as(like, [saved[name] for name in expected])
 
 
 def _named(state: Any) -> dict[str, Any]:
@@ -82,7 +96,12 @@ class Checkpoints:
         return store
 
     def save(
-        self, round_number: int, state: Any, store: ClientStore, notes: Mapping[str, Any]
+        self,
+        round_number: int,
+        state: Any,
+        store: ClientStore,
+        notes: Mapping[str, Any],
+        best: Any = (),
     ) -> None:
         # The clients go first: until the server's file exists, their new rows belong to nothing.
         notes = {
@@ -92,9 +111,8 @@ class Checkpoints:
             **notes,
         }
         with files.replacing(self._folder / f"round_{round_number:08}.npz") as draft:
-            np.savez(
-                draft, allow_pickle=False, **_named(state) | {_NOTES: np.array(json.dumps(notes))}
-            )
+            arrays = _named(state) | _named({_BEST: best}) | {_NOTES: np.array(json.dumps(notes))}
+            np.savez(draft, allow_pickle=False, **arrays)
         paths = self._paths()
         for old in paths[:-_KEPT]:
             old.unlink()

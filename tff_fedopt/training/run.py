@@ -16,7 +16,7 @@ from tff_fedopt.data.clients import Clients, digest
 from tff_fedopt.errors import DivergedError, InputError
 from tff_fedopt.options import Settings
 from tff_fedopt.runtime.keys import Keys
-from tff_fedopt.training import divergence, scoring, tables
+from tff_fedopt.training import best, divergence, scoring, tables
 from tff_fedopt.training.checkpoints import Checkpoint, Checkpoints
 from tff_fedopt.training.federation import Federation
 from tff_fedopt.training.interrupts import Interrupted, Interrupts
@@ -32,6 +32,7 @@ class Experiment:
     Attributes:
       facts: for the summary, such as what the data is.
       install: makes its backend the current one.
+      assess: from the final weights to more test metrics.
     """
 
     process: Any
@@ -45,6 +46,7 @@ class Experiment:
     save_model: Callable[[Any, Path], None]
     facts: Callable[[], dict[str, Any]]
     install: Callable[[], None] = lambda: None
+    assess: Callable[[Any], dict[str, float]] | None = None
 
 
 def run(
@@ -64,8 +66,8 @@ def run(
         experiment.install()
         if checkpoint and checkpoint.notes["data"] != experiment.data_fingerprint:
             raise InputError(
-                f"The data has changed since {outputs.checkpoints} was written. Restore it, or "
-                "choose another --experiment_name."
+                f"The data has changed since {outputs.checkpoints} was written, or another release "
+                "read it differently. Restore it, or choose another --experiment_name."
             )
         with contextlib.ExitStack() as cleanup:
             training = _Run(settings, experiment, outputs, checkpoints, checkpoint, cleanup, stop)
@@ -85,7 +87,7 @@ class _Run:
     ):
         self._settings, self._experiment = settings, experiment
         self._outputs, self._checkpoints = outputs, checkpoints
-        fresh: dict[str, Any] = {"round": 0, "totals": {}, "health": []}
+        fresh: dict[str, Any] = {"round": 0, "totals": {}, "health": [], "best_round": None}
         notes = checkpoint.notes if checkpoint else fresh
         self._totals: dict[str, float] = collections.defaultdict(int, notes["totals"])
         self._health, self._saved_round = notes["health"], checkpoint and notes["round"]
@@ -103,6 +105,14 @@ class _Run:
             experiment.validation, settings.num_validation_examples, settings.seed
         )
         self._validated: tuple[Any, scoring.Score] | None = None
+        # A run that began without keeping its best model has lost it, and reports its last.
+        self._keeps_best = experiment.facts().get("keeps_best") and "best_round" in notes
+        self._best: best.Best | None = None
+        if checkpoint and notes.get("best_round") is not None:
+            # Scored again, since the validation sample may be another now.
+            weights = checkpoint.restore_best(state.global_model_weights)
+            score = self._score(weights, experiment.validation, self._validation_clients)
+            self._best = best.Best(notes["best_round"], weights, score)
         self._interrupts = Interrupts(stop)
         cleanup.enter_context(self._interrupts.held())
         spent = experiment.facts().get("privacy", {"rounds": settings.total_rounds})
@@ -128,7 +138,9 @@ class _Run:
             raise
         except DivergedError as error:
             self._checkpoint()
-            self._summarise(status="diverged", reason=str(error))
+            self._summarise(
+                self._rounds.state.global_model_weights, status="diverged", reason=str(error)
+            )
             raise
 
     def _train(self, quiet: bool) -> None:
@@ -138,6 +150,7 @@ class _Run:
             with self._interrupts.allowed():
                 validated = self._validate(rounds.state)
             self._log.append(0, *validated)
+            self._keep_if_best()
         bar = tqdm.tqdm(
             desc=settings.experiment_name,
             initial=rounds.done,
@@ -154,6 +167,8 @@ class _Run:
                     row, clients = self._rows(finished)
                 rounds.commit(finished)
                 self._record(finished, row, clients)
+                if rounds.done % settings.rounds_per_eval == 0:
+                    self._keep_if_best()
                 bar.set_postfix(loss=f"{row.get('client_work/train/loss', 0):.4g}", refresh=False)
                 bar.update()
                 divergence.check(self._health, rounds.done)
@@ -184,14 +199,24 @@ class _Run:
         for name in ("empty", "non_finite"):
             self._totals[f"{name}_clients"] += int(row[f"client_work/clients/{name}"])
 
-    def _score(self, state: Any, split: Clients, clients: Any) -> scoring.Score:
+    def _keep_if_best(self) -> None:
+        if self._keeps_best:
+            self._best = self._chosen()
+
+    def _chosen(self) -> best.Best:
+        """The current model, unless one that was kept is better."""
+        rounds = self._rounds
+        score = self._validation_score(rounds.state)
+        return best.better(self._best, rounds.done, rounds.state.global_model_weights, score)
+
+    def _score(self, weights: Any, split: Clients, clients: Any) -> scoring.Score:
         with self._timed("evaluation"):
-            return self._experiment.scorer(state.global_model_weights, split, clients)
+            return self._experiment.scorer(weights, split, clients)
 
     def _validation_score(self, state: Any) -> scoring.Score:
         if self._validated is None or self._validated[0] is not state:
-            split = self._experiment.validation
-            self._validated = state, self._score(state, split, self._validation_clients)
+            weights, split = state.global_model_weights, self._experiment.validation
+            self._validated = state, self._score(weights, split, self._validation_clients)
         return self._validated[1]
 
     def _validate(self, state: Any) -> tuple[dict[str, Any], list[tables.Row]]:
@@ -205,22 +230,26 @@ class _Run:
         return [{"split": split, **row} for row in rows if self._settings.per_client_metrics]
 
     def _conclude(self) -> dict[str, Any]:
-        experiment, state = self._experiment, self._rounds.state
+        experiment = self._experiment
         with self._interrupts.allowed():
-            validation = test = self._validation_score(state)
+            # Not kept: a run that is extended must choose as one that never stopped here.
+            model_round, weights, validation = self._chosen()
+            test = validation
             if (
                 experiment.test is not experiment.validation
                 or self._settings.num_validation_examples
             ):
                 test = self._score(
-                    state, experiment.test, scoring.sample_clients(experiment.test, None, 0)
+                    weights, experiment.test, scoring.sample_clients(experiment.test, None, 0)
                 )
+            metrics = test.metrics | (experiment.assess(weights) if experiment.assess else {})
         test_row = tables.flatten(test.metrics, "eval/")
         self._log.append(self._rounds.done + 1, test_row, self._client_rows("test", test.clients))
-        experiment.save_model(state.global_model_weights, self._outputs.results)
-        return self._summarise(status="finished", validation=validation.metrics, test=test.metrics)
+        experiment.save_model(weights, self._outputs.results)
+        outcome = {"validation": validation.metrics, "test": metrics, "model_round": model_round}
+        return self._summarise(weights, status="finished", **outcome)
 
-    def _summarise(self, **outcome: Any) -> dict[str, Any]:
+    def _summarise(self, weights: Any, **outcome: Any) -> dict[str, Any]:
         totals, rounds = self._totals, self._rounds.done
         seconds = {name.split("/")[1]: total for name, total in totals.items() if "/" in name}
         return self._outputs.write_summary(
@@ -228,8 +257,9 @@ class _Run:
                 **outcome,
                 "rounds": rounds,
                 "seconds_per_round": (seconds["training"] + seconds["data"]) / rounds,
-                "weights_sha256": digest(self._rounds.state.global_model_weights),
+                "weights_sha256": digest(weights),
                 **self._experiment.facts(),
+                "keeps_best": bool(self._keeps_best),
                 **{name: total for name, total in totals.items() if "/" not in name},
                 "seconds": seconds,
                 "settings": dict(self._settings),
@@ -240,16 +270,19 @@ class _Run:
         rounds = self._rounds
         if self._saved_round == rounds.done:
             return
-        notes = {
+        notes: dict[str, Any] = {
             "settings": dict(self._settings),
             "given": sorted(self._settings.given),
             "data": self._experiment.data_fingerprint,
             "totals": self._totals,
             "health": self._health,
         }
+        if self._keeps_best:
+            notes["best_round"] = self._best.round if self._best else None
+        kept = self._best.weights if self._best else ()
         with self._timed("checkpoints"):
             self._log.sync()
-            self._checkpoints.save(rounds.done, rounds.state, rounds.store, notes)
+            self._checkpoints.save(rounds.done, rounds.state, rounds.store, notes, kept)
         self._saved_round = rounds.done
 
     @contextlib.contextmanager

@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tff_fedopt.data import examples
+from tff_fedopt.data import examples, folders
 from tff_fedopt.data.holdout import TRAIN
 from tff_fedopt.errors import InputError
 
 
 def read(path: Path) -> examples.Examples:
-    found = sorted([*path.rglob("*.json"), *path.rglob("*.json.xz")]) if path.is_dir() else [path]
+    found = [path]
+    if path.is_dir():
+        found = [f for f in folders.files_under(path) if f.name.endswith((".json", ".json.xz"))]
     examples.check_size(sum(file.stat().st_size for file in found), path)
     parts = []
     for file in found:

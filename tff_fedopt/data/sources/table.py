@@ -1,76 +1,149 @@
-"""A CSV's columns in their roles: client, label and features."""
+"""A table's columns in their roles: client, label and features."""
 
 import dataclasses
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tff_fedopt.data.examples import Examples
-from tff_fedopt.data.features import Feature, Table
-from tff_fedopt.data.sources import cells, csv_file
-from tff_fedopt.data.sources.csv_file import Column, key
+from tff_fedopt.data.features import Encoding, Feature, Table
+from tff_fedopt.data.sources import cells, dates, identifiers, table_files
+from tff_fedopt.data.sources.sheet import Column, Origin, Sheet, key, no_such_column
 from tff_fedopt.errors import InputError
 
 MAX_CATEGORIES = 1000
-_FEWEST_IDENTIFIERS = 20
 
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
+    """Attributes: `encoded` is of a trained model, whose columns are then the features."""
+
     label: str
     client: str | None = None
     ignored: Sequence[str] = ()
     categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
     fill_missing: bool = False
+    has_header: bool | None = None
     encoding: str = "utf-8-sig"
     decimal: str | None = None
     date_order: str | None = None
+    last_year: int | None = None
+    encoded: Encoding | None = None
 
 
 def read(path: Path, schema: Schema) -> Examples:
     """`x` is a `Table`, whose features are in the order of their names."""
-    columns = csv_file.read(path, schema.encoding, schema.label)
-    roles = [schema.label, *filter(None, [schema.client]), *schema.ignored]
-    for name in (*roles, *schema.categorical):
-        if key(name) not in columns:
-            raise csv_file.no_such_column(path, name, [column.name for column in columns.values()])
-    if len(set(map(key, roles))) < len(roles):
+    if schema.has_header is None and re.fullmatch(r"[-+.\d]+", schema.label):
+        raise InputError(
+            f"--label_column={schema.label} could be a column's name or its number. Give "
+            "--csv_header if the table has a header, and otherwise --nocsv_header."
+        )
+    known_column = None if schema.has_header is False else schema.label
+    skipped = set(map(key, [*schema.ignored, ",".join(schema.ignored)]))
+    columns = table_files.read(path, schema.encoding, known_column, skipped)
+    ignored, categorical, numeric = (
+        _keys(names, columns, path)
+        for names in (schema.ignored, schema.categorical, schema.numeric)
+    )
+    roles = [_sole(n, columns, ignored, path) for n in (schema.label, schema.client) if n]
+    if len({*roles, *ignored}) < len(roles) + len(ignored):
         raise InputError("A column can be only one of the label, the client and those ignored.")
-    feature_keys = sorted(columns.keys() - map(key, roles))
-    for name in [name for name in feature_keys if cells.missing(columns[name]).all()]:
-        logging.warning("Column %r is empty, so it is no feature.", columns[name].name)
-        feature_keys.remove(name)
-    typed = {*feature_keys, key(schema.label)} - set(map(key, schema.categorical))
-    numbers = {name: cells.Numbers(columns[name]) for name in sorted(typed)}
-    numbers = {name: column for name, column in numbers.items() if column.either.any()}
-    proven = cells.proven_marks(numbers.values())
+    names = {name: columns[name].name for name in sorted(columns.keys() - {*roles, *ignored})}
+    if model := schema.encoded:
+        names = _of_model([*model.scales, *model.vocabularies], names, path)
+        numeric |= set(map(key, model.scales))
+        categorical |= set(map(key, model.vocabularies))
+    for name in sorted(numeric & categorical):
+        raise InputError(f"Column {columns[name].name!r} cannot be both numeric and categorical.")
+    for name in [name for name in names if not model and cells.missing(columns[name]).all()]:
+        logging.warning("Column %r is empty, so it is no feature.", names.pop(name))
+
+    numbers = {n: cells.Numbers(columns[n]) for n in [*names, roles[0]] if n not in categorical}
+    numbers = {name: column for name, column in numbers.items() if column.are_meant}
+    proven = {mark for n in numbers.values() if not n.column.is_typed for mark in n.proven}
+    dated = set()
 
     def feature(name: str, *, may_fill: bool) -> Feature:
-        column, absent = columns[name], cells.missing(columns[name])
-        if name in numbers:
-            mark = schema.decimal or cells.decimal_mark(numbers[name], proven)
-            values = numbers[name].values(mark, absent)
-        elif name in typed and cells.are_dates(column).any():
-            values = cells.days(column, absent, schema.date_order)
+        column = columns[name]
+        if name not in {*categorical, *numbers} and dates.are_dates(column).any():
+            values = dates.days(column, cells.missing(column), schema.date_order, schema.last_year)
+            dated.add(name)
+        elif name in numbers or name in numeric:
+            found = numbers.get(name) or cells.Numbers(column)
+            values = found.values(found.mark(schema.decimal, proven))
         else:
-            return _categorical(column, may_fill)
-        _require_filled(column, absent, may_fill)
+            # Any text is as good a category as another, but a class or a client must be meant.
+            return _categorical(column, may_fill, is_literal=name in {*categorical, *names})
+        _require_filled(column, np.isnan(values), may_fill)
         return Feature(column.name, values)
 
-    features = [feature(name, may_fill=schema.fill_missing) for name in feature_keys]
-    features = [f for f in features if _is_learnable(f, path)]
+    features = []
+    for name, spelling in names.items():
+        found = dataclasses.replace(feature(name, may_fill=schema.fill_missing), name=spelling)
+        if name in {*categorical, *numeric, *dated} or not identifiers.is_one(found, path):
+            features.append(found if model else _within_limit(found, path))
     if not features:
         raise InputError(f"{path} has no column left to use as a feature.")
-    label = feature(key(schema.label), may_fill=False)
-    clients = _categorical(columns[key(schema.client)], False).decoded() if schema.client else None
-    return Examples(Table(features), label.decoded(), clients)
+    clients = None
+    if schema.client:
+        clients = _categorical(columns[roles[1]], False, is_literal=roles[1] in categorical)
+    elif path.is_dir():
+        clients = _by_file(columns[roles[0]].origin, path)
+    labels = feature(roles[0], may_fill=False).decoded()
+    return Examples(Table(features), labels, clients.decoded() if clients else None)
 
 
-def _categorical(column: Column, may_fill: bool) -> Feature:
+def _keys(names: Sequence[str], columns: Sheet, path: Path) -> set[str]:
+    """A repeated heading stands for all of its columns."""
+    if key(whole := ",".join(names)) in columns and not set(map(key, names)) <= columns.keys():
+        names = [whole]  # a shell took the quotes from around a name with a comma
+    for name in names:
+        if key(name) not in columns:
+            raise no_such_column(path, name, [column.name for column in columns.values()])
+    wanted = set(map(key, names))
+    return wanted | {name for name, column in columns.items() if key(column.heading) in wanted}
+
+
+def _sole(name: str, columns: Sheet, ignored: set[str], path: Path) -> str:
+    for twin in sorted(_keys([name], columns, path) - {key(name), *ignored}):
+        raise InputError(
+            f"{path} has more than one column called {name!r}. To use the first, name "
+            f"{columns[twin].name!r} in --ignore_columns."
+        )
+    return key(name)
+
+
+def _of_model(wanted: list[str], offered: dict[str, str], path: Path) -> dict[str, str]:
+    names = {key(name): name for name in wanted}
+    for name in sorted(names.keys() - offered.keys()):
+        raise InputError(
+            f"The model in --initial_weights takes a column {names[name]!r}, which is not among "
+            f"the features of {path}."
+        )
+    for name in sorted(offered.keys() - names.keys()):
+        logging.warning("The model in --initial_weights does not take column %r.", offered[name])
+    return names
+
+
+def _by_file(origin: Origin, folder: Path) -> Feature:
+    paths = [path.relative_to(folder).as_posix() for path in origin.paths]
+    names = [re.sub(r"(\.\w+)?\.gz$|\.\w+$", "", path, flags=re.I) for path in paths]
+    return Feature("file", origin.files, np.array(names, object))
+
+
+def _categorical(column: Column, may_fill: bool, *, is_literal: bool) -> Feature:
     names, codes = cells.categories(column)
     _require_filled(column, (names == "")[codes], may_fill)
+    if not is_literal and (absent := cells.missing(column)).any():
+        raise column.error(
+            absent,
+            f"is a missing value, the first of {absent.sum()} there. Fill it in or delete the row; "
+            "or, if it means something, name the column in --categorical_columns.",
+        )
     return Feature(column.name, codes, names)
 
 
@@ -83,16 +156,10 @@ def _require_filled(column: Column, absent: np.ndarray, may_fill: bool) -> None:
         )
 
 
-def _is_learnable(feature: Feature, path: Path) -> bool:
-    count = 0 if feature.categories is None else len(feature.categories)
-    if count == len(feature.values) >= _FEWEST_IDENTIFIERS:
-        logging.warning(
-            "Column %r has different text in every row, so it is no feature.", feature.name
-        )
-        return False
-    if count > MAX_CATEGORIES:
+def _within_limit(feature: Feature, path: Path) -> Feature:
+    if feature.categories is not None and (count := len(feature.categories)) > MAX_CATEGORIES:
         raise InputError(
             f"{path}, column {feature.name!r}: {count:,} different values, and the limit for "
             f"categories is {MAX_CATEGORIES:,}. Name it in --ignore_columns, or group its values."
         )
-    return True
+    return feature
