@@ -1,4 +1,4 @@
-"""The default rates for CSV files: those that do best over seven tables at once.
+"""The rates for a model that the user chooses on a table: the best for `mlp` over seven at once.
 
 Four are scikit-learn's, dealt by label to many small clients. Three are generated, and have a few
 large clients: their many local steps, and one's many columns, cannot bear rates as high. A pair of

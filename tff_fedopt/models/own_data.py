@@ -22,10 +22,7 @@ _ROWS_FOR_SCALING = 20_000
 _CELLS_FOR_CURVATURE = 5_000_000
 _ROWS_IN_A_SMALL_BATCH = 8
 _CURVATURE = 4.0
-# One pair of rates serves both: logits must grow large, and amounts must settle finely.
-_GAIN_FOR_CLASSES, _GAIN_FOR_AMOUNTS = 2.0, 0.4
-_HIDDEN_SHARE = 0.3
-_HIDDEN_PENALTY = 0.1
+_HIDDEN_PENALTY = 0.03
 
 
 def linear(shape: Shape, outputs: int) -> keras.Model:
@@ -58,10 +55,11 @@ def linear_mlp(shape: Shape, outputs: int, rows: int, scale: float) -> keras.Mod
     It starts from zero. The linear part has scikit-learn's default penalty for so many `rows`, on
     weights in the units that the inputs had before they were multiplied by `scale`.
     """
-    gain = _GAIN_FOR_CLASSES if outputs > 1 else _GAIN_FOR_AMOUNTS
+    # So that one pair of rates serves both: logits must grow large, and amounts settle finely.
+    gain, share = (1.0, 0.6) if outputs > 1 else (0.4, 0.3)
     on_linear = keras.regularizers.L2((scale * gain) ** 2 / rows / 2)
     strength = _HIDDEN_PENALTY * math.sqrt(math.prod(shape) / rows)
-    on_hidden = keras.regularizers.L2(strength * scale * gain * _HIDDEN_SHARE / 2)
+    on_hidden = keras.regularizers.L2(strength * scale * gain * share / 2)
     source = layers.Input(shape)
     x = layers.Flatten()(source)
     line = layers.Dense(outputs, kernel_initializer="zeros", kernel_regularizer=on_linear)(x)
@@ -69,7 +67,7 @@ def linear_mlp(shape: Shape, outputs: int, rows: int, scale: float) -> keras.Mod
     curve = layers.Dense(
         outputs, use_bias=False, kernel_initializer="zeros", kernel_regularizer=on_hidden
     )(hidden)
-    return keras.Model(source, gain * (line + _HIDDEN_SHARE * curve))
+    return keras.Model(source, gain * (line + share * curve))
 
 
 DEFAULTS: dict[str, Any] = {"linear": linear, "mlp": mlp, "cnn": cnn, "linear_mlp": linear_mlp}

@@ -1,6 +1,7 @@
 """Tasks on users' own files."""
 
 import csv
+import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -33,15 +34,26 @@ _CSV_OPTIONS = [
 ]
 _CSV_PRESETS: Presets = {
     **pooled.PRESETS,
-    "all": {"model": "linear_mlp", "rounds_per_eval": 2},
-    "fedadam": rates(0.05, 0.075, server_adam_epsilon=1e-3),
     "fedavgm": rates(0.0316),
     "mime": rates(0.00316, 3.16),
     "mimelite": rates(0.01),
     "local_correction": rates(0.01, 31.6),
     "joint_correction": rates(0.00316),
 }
-"""From experiments/csv_presets.py."""
+"""For a model that the user chooses; from experiments/csv_presets.py."""
+_LINEAR_MLP_PRESETS: Presets = {
+    "all": {"model": "linear_mlp", "rounds_per_eval": 2},
+    "fedavg": rates(0.3),
+    "fedavgm": rates(0.1),
+    "fedadam": rates(0.05, 0.075, server_adam_epsilon=1e-3),
+    "fedyogi": rates(0.05, 0.075, server_yogi_epsilon=1e-3),
+    "fedadagrad": rates(0.05, 0.3, server_adagrad_epsilon=1e-3),
+    "mime": rates(0.01),
+    "mimelite": rates(0.01),
+    "local_correction": rates(0.03, 30.0),
+    "joint_correction": rates(0.01),
+}
+"""experiments/table_defaults.py checks FedAdam's."""
 
 
 def _path(settings: Settings) -> Path:
@@ -106,20 +118,20 @@ def _tfds(settings: Settings) -> Examples:
     return tfds.read(settings.tfds_name, folder, settings.image_size)
 
 
-def _kind(
-    read: Callable[[Settings], Examples], *options: Option, presets: Presets = pooled.PRESETS
-) -> TaskKind:
+def _kind(read: Callable[[Settings], Examples], *options: Option) -> TaskKind:
     def load(settings: Settings) -> Task:
         name = settings.get("tfds_name") or Path(settings.data_path or "").name
         return pooled.task_of(read(settings), settings, name)
 
-    return TaskKind([_DATA_PATH, *options, *pooled.OPTIONS, _CLASS_WEIGHTS], presets, load)
+    return TaskKind([_DATA_PATH, *options, *pooled.OPTIONS, _CLASS_WEIGHTS], pooled.PRESETS, load)
 
 
 _TFDS_NAME = Option("tfds_name", str, None, "Such as cifar10; --data_path then holds the datasets.")
 KINDS = {
-    "csv": _kind(
-        _csv, *_CSV_OPTIONS, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS, presets=_CSV_PRESETS
+    "csv": dataclasses.replace(
+        _kind(_csv, *_CSV_OPTIONS, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
+        presets=_CSV_PRESETS,
+        variants={("model", name): _LINEAR_MLP_PRESETS for name in (None, "linear_mlp")},
     ),
     "images": _kind(_images, _IMAGE_SIZE, *pooled.PARTITION_OPTIONS),
     "npz": _kind(_npz, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
