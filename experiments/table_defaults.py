@@ -26,7 +26,7 @@ from tff_fedopt.training import run
 from tff_fedopt.training.outputs import Outputs
 
 REAL = ["iris", "wine", "breast_cancer", "digits", "diabetes"]
-SEEDS = range(20)  # the default was tuned on seeds 100 to 139, and on ten other tables
+SEEDS = range(20)  # the default was tuned on seeds 100 to 139, and on twelve other tables
 WITHIN = 1.1
 
 

@@ -310,7 +310,8 @@ def test_the_saved_model_predicts_from_raw_columns(patients, tmp_path, label):
         data_path=tmp_path / f"{label}.csv",
         client_column="site",
         label_column=label,
-        total_rounds=80,
+        total_rounds=50,
+        rounds_per_eval=10,
     )
     predictions = keras.models.load_model(results / "model.keras").predict(columns, verbose=0)
     if label == "stay":
@@ -344,17 +345,15 @@ def test_the_saved_model_scales_numbers_far_from_zero_as_training_does(tmp_path,
 
 
 @pytest.mark.parametrize("algorithm", ["fedavg", "fedadam"])
-def test_the_default_rates_bear_a_wide_table(tmp_path, algorithm):
-    rng = np.random.default_rng(1)
-    x = rng.normal(size=(3000, 150))
-    header = ",".join([*(f"x{n}" for n in range(150)), "y"])
-    path, cells = tmp_path / "wide.csv", np.column_stack([x, x[:, :20].sum(1)])
-    np.savetxt(path, cells, "%.4f", ",", header=header, comments="")
+def test_the_default_rates_bear_a_wide_table_of_correlated_columns(tmp_path, algorithm):
+    rng, path = np.random.default_rng(1), tmp_path / "wide.csv"
+    y = rng.normal(size=1000)
+    x = y[:, None] + 0.3 * rng.normal(size=(1000, 60))
+    pd.DataFrame(x).add_prefix("x").assign(y=y).round(4).to_csv(path, index=False)
     flags = {"task": "csv", "data_path": path, "label_column": "y", "num_clients": 12}
-    results = helpers.train(
-        tmp_path, algorithm=algorithm, total_rounds=30, partition="iid", **flags
-    )
-    assert helpers.summary_of(results)["test"]["loss"] < 0.25  # half of what the mean would get
+    results = helpers.train(tmp_path, algorithm=algorithm, total_rounds=40, **flags)
+    error = helpers.summary_of(results)["test"]["root_mean_squared_error"]
+    assert error < 2 * 0.3 / np.sqrt(60)  # twice that of the columns' mean
 
 
 @pytest.mark.parametrize("library", [keras, tf.keras], ids=["keras_3", "keras_2"])

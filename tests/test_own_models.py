@@ -63,8 +63,8 @@ def started_from(path, **flags):
 
 def save_at_random(task, folder):
     rng, model = np.random.default_rng(0), task.model.build()
-    weights = [rng.normal(size=w.shape).astype("f") for w in model.weights]
-    saved_models.save(task, (weights, []), folder)
+    groups = model.trainable_weights, model.non_trainable_weights
+    saved_models.save(task, [[rng.normal(size=w.shape) for w in ws] for ws in groups], folder)
     return shutil.move(folder / "model.keras", folder / "alone.keras")
 
 
@@ -191,6 +191,19 @@ def test_the_best_model_is_saved_and_reported_however_the_run_is_cut(tmp_path, c
     train(tmp_path, "cut", **flags, total_rounds=summary["model_round"] + 1)
     cut = summary_of(train(tmp_path, "cut", **flags, total_rounds=40))
     assert (cut["weights_sha256"], cut["test"]) == (summary["weights_sha256"], summary["test"])
+
+
+@pytest.mark.parametrize(("factors", "width"), [(1, 100), (20, 400), (2, 2)])
+def test_the_default_model_s_curvature_is_bounded_however_columns_correlate(factors, width):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(500, factors)) @ rng.normal(size=(factors, width))
+    inputs = own_data.Inputs((width,), "float32", (x + 0.1 * rng.normal(size=x.shape)).astype("f"))
+    model = own_data.model_for("linear_mlp", inputs, 2, np.arange(500) % 2).build()
+    with tf.GradientTape() as tape:
+        logits = model(inputs.training_rows)[:, 0]
+    (line,) = [w for w in model.trainable_weights if w.shape == (width, 2)]
+    rows = tape.jacobian(logits, line.value)[..., 0]
+    assert 1 < np.linalg.norm(rows, 2) ** 2 / 500 < 4.4
 
 
 def test_the_area_under_the_curve_of_several_classes():

@@ -13,16 +13,13 @@ from tff_fedopt import keras_models, plugins
 from tff_fedopt.data.clients import digest
 from tff_fedopt.data.features import Encoding
 from tff_fedopt.errors import InputError
-from tff_fedopt.models import columns, objectives
+from tff_fedopt.models import columns, linear_mlp, objectives
 from tff_fedopt.models.fitted import Fitted, Scaling
 from tff_fedopt.models.model import Model
 
 type Shape = tuple[int, ...]
 _ROWS_FOR_SCALING = 20_000
-_CELLS_FOR_CURVATURE = 5_000_000
-_ROWS_IN_A_SMALL_BATCH = 8
-_CURVATURE = 4.0
-_HIDDEN_PENALTY = 0.03
+_CELLS_FOR_CONDITIONING = 5_000_000
 
 
 def linear(shape: Shape, outputs: int) -> keras.Model:
@@ -49,28 +46,12 @@ def cnn(shape: Shape, outputs: int) -> keras.Model:
     return model
 
 
-def linear_mlp(shape: Shape, outputs: int, rows: int, scale: float) -> keras.Model:
-    """A linear model, and beside it a hidden layer that must earn its place against a penalty.
-
-    It starts from zero. The linear part has scikit-learn's default penalty for so many `rows`, on
-    weights in the units that the inputs had before they were multiplied by `scale`.
-    """
-    # So that one pair of rates serves both: logits must grow large, and amounts settle finely.
-    gain, share = (1.0, 0.6) if outputs > 1 else (0.4, 0.3)
-    on_linear = keras.regularizers.L2((scale * gain) ** 2 / rows / 2)
-    strength = _HIDDEN_PENALTY * math.sqrt(math.prod(shape) / rows)
-    on_hidden = keras.regularizers.L2(strength * scale * gain * share / 2)
-    source = layers.Input(shape)
-    x = layers.Flatten()(source)
-    line = layers.Dense(outputs, kernel_initializer="zeros", kernel_regularizer=on_linear)(x)
-    hidden = layers.Dense(64, "relu", kernel_regularizer=on_hidden)(x)
-    curve = layers.Dense(
-        outputs, use_bias=False, kernel_initializer="zeros", kernel_regularizer=on_hidden
-    )(hidden)
-    return keras.Model(source, gain * (line + share * curve))
-
-
-DEFAULTS: dict[str, Any] = {"linear": linear, "mlp": mlp, "cnn": cnn, "linear_mlp": linear_mlp}
+DEFAULTS: dict[str, Any] = {
+    "linear": linear,
+    "mlp": mlp,
+    "cnn": cnn,
+    "linear_mlp": linear_mlp.build,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,20 +90,11 @@ class Inputs:
         scale = 1 / np.where(deviation > 0, deviation, 1)
         return np.asarray(scale).tolist(), np.asarray(-mean * scale).tolist()
 
-    def shrinking(self) -> float:
-        """A factor that bounds a linear model's curvature, so that one rate is stable on any table.
-
-        Correlated columns raise the curvature of the mean loss, and many columns that of one row.
-        """
-        rows = self.sample(2 + _CELLS_FOR_CURVATURE // math.prod(self.shape))
+    def conditioning(self) -> linear_mlp.Conditioning:
+        rows = self.sample(2 + _CELLS_FOR_CONDITIONING // math.prod(self.shape))
         scale, offset = self.standardiser() or (1.0, 0.0)
-        rows = (rows * np.float32(scale) + np.float32(offset)).reshape(len(rows), -1)
-        direction = np.random.default_rng(0).normal(size=rows.shape[1]).astype(np.float32)
-        for _ in range(20):  # the power method
-            direction = rows.T @ (rows @ direction) / (len(rows) * np.linalg.norm(direction) or 1)
-        of_rows = np.vdot(rows, rows) / len(rows) / _ROWS_IN_A_SMALL_BATCH
-        curvature = max(np.linalg.norm(direction), of_rows, _CURVATURE)
-        return float(f"{math.sqrt(_CURVATURE / curvature):.2g}")  # the same on every machine
+        rows = rows * np.float32(scale) + np.float32(offset)
+        return linear_mlp.conditioning(rows.reshape(len(rows), -1))
 
 
 def model_for(
@@ -144,10 +116,10 @@ def model_for(
         raise InputError("--class_weights is for classes, and these labels are amounts.")
     body = DEFAULTS.get(name) or plugins.function_named(name, "--model")
     front = inputs.standardiser() if name in DEFAULTS else None
-    if body is linear_mlp:
-        factor = inputs.shrinking()
-        scale, offset = (np.multiply(part, factor).tolist() for part in front or (1, 0))
-        front, body = (scale, offset), functools.partial(body, rows=len(labels), scale=factor)
+    if body is linear_mlp.build:
+        fitted = inputs.conditioning()
+        scale, offset = (np.multiply(part, fitted.scale).tolist() for part in front or (1, 0))
+        front, body = (scale, offset), functools.partial(body, rows=len(labels), fitted=fitted)
     back = None if classes else (float(labels.std()) or 1.0, float(labels.mean()))
     fingerprint = ""
     if start and (taken := (start.inputs, start.labels)) != (front, back):
