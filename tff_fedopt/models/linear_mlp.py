@@ -39,11 +39,14 @@ def conditioning(rows: np.ndarray) -> Conditioning:
     return Conditioning(directions[:-1], cuts, float(f"{scale:.2g}"))  # alike on every machine
 
 
-def build(shape: tuple[int, ...], outputs: int, rows: int, fitted: Conditioning) -> keras.Model:
+def build(
+    shape: tuple[int, ...], outputs: int, rows: int, fitted: Conditioning, bias: np.ndarray
+) -> keras.Model:
     """A linear model, and beside it a hidden layer that must earn its place against a penalty.
 
-    It starts from zero, on inputs that have been multiplied by `fitted.scale`. The linear part has
-    scikit-learn's default penalty for so many `rows`.
+    Its inputs have been multiplied by `fitted.scale`. It starts by giving `bias` for all, or it
+    would fit noise while it learns how rare a class is. The linear part has scikit-learn's default
+    penalty for so many `rows`.
     """
     # So that one pair of rates serves both: logits must grow large, and amounts settle finely.
     gain, share = (1.0, 0.6) if outputs > 1 else (0.4, 0.3)
@@ -57,7 +60,9 @@ def build(shape: tuple[int, ...], outputs: int, rows: int, fitted: Conditioning)
         excess = frozen(excess)
         frozen.set_weights([kernel.astype(np.float32)])
     x = x - excess
-    line = layers.Dense(outputs, kernel_initializer="zeros", kernel_regularizer=on_linear)(x)
+    linear = layers.Dense(outputs, kernel_regularizer=on_linear)
+    line = linear(x)
+    linear.set_weights([np.zeros(linear.kernel.shape, np.float32), np.float32(bias / gain)])
     hidden = layers.Dense(64, "relu", kernel_regularizer=on_hidden)(x)
     curve = layers.Dense(
         outputs, use_bias=False, kernel_initializer="zeros", kernel_regularizer=on_hidden

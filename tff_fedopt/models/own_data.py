@@ -114,12 +114,16 @@ def model_for(
         name = "cnn" if inputs.are_images else "mlp"
     if balanced and not classes:
         raise InputError("--class_weights is for classes, and these labels are amounts.")
+    if classes:
+        counts = np.bincount(labels, minlength=classes).clip(0.5)  # a test row may have any class
+        shares = np.full(classes, 1 / classes) if balanced else counts / counts.sum()
     body = DEFAULTS.get(name) or plugins.function_named(name, "--model")
     front = inputs.standardiser() if name in DEFAULTS else None
     if body is linear_mlp.build:
         fitted = inputs.conditioning()
         scale, offset = (np.multiply(part, fitted.scale).tolist() for part in front or (1, 0))
-        front, body = (scale, offset), functools.partial(body, rows=len(labels), fitted=fitted)
+        front, bias = (scale, offset), np.log(shares) if classes else np.zeros(1)
+        body = functools.partial(body, rows=len(labels), fitted=fitted, bias=bias)
     back = None if classes else (float(labels.std()) or 1.0, float(labels.mean()))
     fingerprint = ""
     if start and (taken := (start.inputs, start.labels)) != (front, back):
@@ -138,10 +142,8 @@ def model_for(
         model, constant = objectives.regressor(build, back[0]), np.array([labels.mean()])
     else:
         from_logits = name in DEFAULTS or not _gives_probabilities(probe, inputs.sample(4))
-        counts = np.bincount(labels, minlength=classes).clip(0.5)  # a test row may have any class
         weights = counts.mean() / counts if balanced else None
         model = objectives.classifier(build, from_logits=from_logits, weights=weights)
-        shares = np.full(classes, 1 / classes) if balanced else counts / counts.sum()
         constant = np.log(shares) if from_logits else shares
     model = dataclasses.replace(
         model,
