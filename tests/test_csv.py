@@ -169,6 +169,15 @@ def test_what_may_only_name_its_rows_is_asked_about(tmp_path, name, cell, kind):
     assert feature.decoded().tolist() == list(map(cell, range(90)))
 
 
+def test_a_count_that_starts_again_is_an_id_only_if_it_does_so_with_each_client(tmp_path):
+    def rows(site):
+        return "site,n,outcome\n" + "".join(f"{site(n)},{n % 30},{n % 2}\n" for n in range(90))
+
+    assert read(tmp_path, rows(lambda n: "a")).x.features[0].name == "n"
+    with pytest.raises(InputError, match="column 'n': it looks like an id"):
+        read(tmp_path, rows(lambda n: n // 30))
+
+
 def test_what_looks_missing_or_short_can_be_meant(tmp_path):
     content = "site,born,rate,outcome\nNA,15/03/58,Infinity,-\nEU,01/01/05,2,+\n"
     examples = read(

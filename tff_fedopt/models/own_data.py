@@ -19,7 +19,7 @@ from tff_fedopt.models.model import Model
 
 type Shape = tuple[int, ...]
 _ROWS_FOR_SCALING = 20_000
-_CELLS_FOR_CONDITIONING = 5_000_000
+_CELLS_FOR_CONDITIONING = 2_000_000
 
 
 def linear(shape: Shape, outputs: int) -> keras.Model:

@@ -13,9 +13,10 @@ _FEWEST = 20
 _LAST_WORDS = {"id", "no", "nr", "nbr", "num", "number", "index", "mrn"}
 
 
-def is_one(feature: Feature, path: Path) -> bool:
+def is_one(feature: Feature, clients: Feature | None, path: Path) -> bool:
     """Says so where that is sure, and asks where it is likely."""
-    values = feature.values[~np.isnan(feature.values)]
+    present = ~np.isnan(feature.values)
+    values = feature.values[present]
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) < _FEWEST:
         return False
@@ -27,8 +28,8 @@ def is_one(feature: Feature, path: Path) -> bool:
         if (distinct % 1).any():
             return False
         is_named, is_unique = _is_named_as_one(feature.name), len(distinct) == len(values)
-        steps = np.diff(values)
-        counts_up = np.mean(steps[steps != 0] > 0) > 0.95 and 10 * len(distinct) > len(values)
+        owners = (clients.values if clients else np.zeros(len(present)))[present]
+        counts_up = _counts_up(values, owners)
         is_dense = is_unique and np.ptp(distinct) < 2 * len(distinct)
         is_sure, is_likely = is_named and is_unique, is_named or counts_up or is_dense
         notice = "has a different whole number in every row, and an id's name"
@@ -43,6 +44,14 @@ def is_one(feature: Feature, path: Path) -> bool:
             f"--{flag}_columns to learn from it."
         )
     return is_sure
+
+
+def _counts_up(values: np.ndarray, owners: np.ndarray) -> bool:
+    """Through each client's rows, with a few rows at most for a value, as a patient's visits."""
+    order = np.argsort(owners, kind="stable")
+    steps = np.diff(values[order])[np.diff(owners[order]) == 0]
+    rises, falls = (steps > 0).sum(), (steps < 0).sum()
+    return bool(rises > len(values) / 10 and falls < rises / 50)
 
 
 def _is_named_as_one(name: str) -> bool:

@@ -81,18 +81,18 @@ def read(path: Path, schema: Schema) -> Examples:
         _require_filled(column, np.isnan(values), may_fill)
         return Feature(column.name, values)
 
-    features = []
-    for name, spelling in names.items():
-        found = dataclasses.replace(feature(name, may_fill=schema.fill_missing), name=spelling)
-        if name in {*categorical, *numeric, *dated} or not identifiers.is_one(found, path):
-            features.append(found if model else _within_limit(found, path))
-    if not features:
-        raise InputError(f"{path} has no column left to use as a feature.")
     clients = None
     if schema.client:
         clients = _categorical(columns[roles[1]], False, is_literal=roles[1] in categorical)
     elif path.is_dir():
         clients = _by_file(columns[roles[0]].origin, path)
+    features = []
+    for name, spelling in names.items():
+        found = dataclasses.replace(feature(name, may_fill=schema.fill_missing), name=spelling)
+        if name in {*categorical, *numeric, *dated} or not identifiers.is_one(found, clients, path):
+            features.append(found if model else _within_limit(found, path))
+    if not features:
+        raise InputError(f"{path} has no column left to use as a feature.")
     labels = feature(roles[0], may_fill=False).decoded()
     return Examples(Table(features), labels, clients.decoded() if clients else None)
 
