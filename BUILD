@@ -11,12 +11,14 @@ py_library(
     srcs = [
         "tff_fedopt/__init__.py",
         "tff_fedopt/aggregators/__init__.py",
+        "tff_fedopt/aggregators/noise.py",
         "tff_fedopt/aggregators/normalised.py",
         "tff_fedopt/aggregators/safe.py",
         "tff_fedopt/aggregators/weighted.py",
         "tff_fedopt/algorithms.py",
         "tff_fedopt/aligned.py",
         "tff_fedopt/assembly/__init__.py",
+        "tff_fedopt/assembly/assessment.py",
         "tff_fedopt/assembly/experiment.py",
         "tff_fedopt/assembly/own_parts.py",
         "tff_fedopt/assembly/process.py",
@@ -61,6 +63,7 @@ py_library(
         "tff_fedopt/data/emnist.py",
         "tff_fedopt/data/examples.py",
         "tff_fedopt/data/features.py",
+        "tff_fedopt/data/folders.py",
         "tff_fedopt/data/holdout.py",
         "tff_fedopt/data/labels.py",
         "tff_fedopt/data/lasting.py",
@@ -71,10 +74,14 @@ py_library(
         "tff_fedopt/data/sources/__init__.py",
         "tff_fedopt/data/sources/cells.py",
         "tff_fedopt/data/sources/csv_file.py",
+        "tff_fedopt/data/sources/dates.py",
+        "tff_fedopt/data/sources/identifiers.py",
         "tff_fedopt/data/sources/images.py",
         "tff_fedopt/data/sources/leaf.py",
         "tff_fedopt/data/sources/npz.py",
+        "tff_fedopt/data/sources/sheet.py",
         "tff_fedopt/data/sources/table.py",
+        "tff_fedopt/data/sources/table_files.py",
         "tff_fedopt/data/sources/tfds.py",
         "tff_fedopt/data/stackoverflow.py",
         "tff_fedopt/data/stored.py",
@@ -89,13 +96,16 @@ py_library(
         "tff_fedopt/graphs/randomness.py",
         "tff_fedopt/graphs/reductions.py",
         "tff_fedopt/graphs/replay.py",
+        "tff_fedopt/graphs/samplers.py",
         "tff_fedopt/graphs/scope.py",
         "tff_fedopt/graphs/sequences.py",
         "tff_fedopt/graphs/sparse_rows.py",
+        "tff_fedopt/graphs/stateful.py",
         "tff_fedopt/graphs/variables.py",
         "tff_fedopt/graphs/walker.py",
         "tff_fedopt/installation.py",
         "tff_fedopt/keras_models.py",
+        "tff_fedopt/loaded_weights.py",
         "tff_fedopt/lowering/__init__.py",
         "tff_fedopt/lowering/array_ops.py",
         "tff_fedopt/lowering/image_ops.py",
@@ -112,6 +122,8 @@ py_library(
         "tff_fedopt/models/__init__.py",
         "tff_fedopt/models/columns.py",
         "tff_fedopt/models/emnist.py",
+        "tff_fedopt/models/fitted.py",
+        "tff_fedopt/models/linear_mlp.py",
         "tff_fedopt/models/lstm.py",
         "tff_fedopt/models/model.py",
         "tff_fedopt/models/objectives.py",
@@ -127,6 +139,7 @@ py_library(
         "tff_fedopt/processes.py",
         "tff_fedopt/refusals.py",
         "tff_fedopt/runtime/__init__.py",
+        "tff_fedopt/runtime/asynchronous.py",
         "tff_fedopt/runtime/backends.py",
         "tff_fedopt/runtime/cohort.py",
         "tff_fedopt/runtime/compiled.py",
@@ -136,6 +149,7 @@ py_library(
         "tff_fedopt/runtime/kernel.py",
         "tff_fedopt/runtime/keys.py",
         "tff_fedopt/runtime/native/__init__.py",
+        "tff_fedopt/runtime/native/cache.py",
         "tff_fedopt/runtime/native/changed_rows.py",
         "tff_fedopt/runtime/native/convolution.py",
         "tff_fedopt/runtime/native/cross_entropy.py",
@@ -211,6 +225,7 @@ py_library(
         "tff_fedopt/tensors.py",
         "tff_fedopt/traffic.py",
         "tff_fedopt/training/__init__.py",
+        "tff_fedopt/training/best.py",
         "tff_fedopt/training/checkpoints.py",
         "tff_fedopt/training/client_store.py",
         "tff_fedopt/training/divergence.py",
@@ -244,6 +259,7 @@ py_library(
         "experiments/flags/claims.reduced.flags",
         "experiments/flags/csv_presets.full.flags",
         "experiments/flags/csv_presets.reduced.flags",
+        "experiments/flags/emnist_short.flags",
         "experiments/flags/fednova.full.flags",
         "experiments/flags/fednova.reduced.flags",
         "experiments/flags/fedprox.full.flags",
@@ -256,6 +272,7 @@ py_library(
     imports = ["experiments"],
     srcs = [
         "experiments/arms.py",
+        "experiments/made_tables.py",
         "experiments/vgg.py",
     ],
     deps = [":library"],
@@ -300,6 +317,13 @@ py_binary(
     name = "scaffold",
     srcs = ["experiments/scaffold.py"],
     main = "experiments/scaffold.py",
+    deps = [":experiment_parts"],
+)
+
+py_binary(
+    name = "table_defaults",
+    srcs = ["experiments/table_defaults.py"],
+    main = "experiments/table_defaults.py",
     deps = [":experiment_parts"],
 )
 
@@ -491,6 +515,17 @@ py_test(
 )
 
 py_test(
+    name = "test_numba_cache",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_numba_cache.py",
+    ],
+    args = ["tests/test_numba_cache.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
     name = "test_official_files",
     main = "tests/run_pytest.py",
     srcs = [
@@ -520,6 +555,17 @@ py_test(
         "tests/test_own_data.py",
     ],
     args = ["tests/test_own_data.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_own_models",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_own_models.py",
+    ],
+    args = ["tests/test_own_models.py"],
     deps = [":test_helpers"],
 )
 
@@ -557,6 +603,17 @@ py_test(
 )
 
 py_test(
+    name = "test_randomness",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_randomness.py",
+    ],
+    args = ["tests/test_randomness.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
     name = "test_round_loop",
     main = "tests/run_pytest.py",
     srcs = [
@@ -590,6 +647,17 @@ py_test(
 )
 
 py_test(
+    name = "test_simulate_in_pieces",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_simulate_in_pieces.py",
+    ],
+    args = ["tests/test_simulate_in_pieces.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
     name = "test_stored",
     main = "tests/run_pytest.py",
     srcs = [
@@ -608,6 +676,17 @@ py_test(
         "tests/test_studies.py",
     ],
     args = ["tests/test_studies.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_tff_programs",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/test_tff_programs.py",
+    ],
+    args = ["tests/test_tff_programs.py"],
     deps = [":test_helpers"],
 )
 

@@ -39,6 +39,11 @@ def test_no_default_depends_on_the_length_of_the_run(task):
         assert len({identity(resolve(given | {"total_rounds": n})) for n in (1, 100, 5000)}) == 1
 
 
+def test_a_private_runs_default_model_holds_no_statistics_of_a_table():
+    assert resolve({"task": "csv"}).model == "linear_mlp"
+    assert resolve({"task": "csv", "privacy": "dp"}).model == "auto"
+
+
 def test_rates_that_nobody_has_seen_to_learn_are_asked_for():
     given = {"task": "stackoverflow_tag", "algorithm": "mime"}
     with pytest.raises(InputError, match="tff-fedopt sweep"):

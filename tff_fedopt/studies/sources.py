@@ -48,7 +48,11 @@ def _recorded(folder: Path) -> Stamps:
 
 
 def _states(place: Path) -> tuple[tuple[Path, int, int], ...]:
-    found = [path for path in [place, *sorted(place.rglob("[!.]*"))] if path.is_file()]
+    found = [
+        path
+        for path in [place, *sorted(place.rglob("[!.]*", recurse_symlinks=True))]
+        if path.is_file()
+    ]
     return tuple((path, path.stat().st_size, path.stat().st_mtime_ns) for path in found)
 
 

@@ -131,7 +131,11 @@ KINDS = {
     "csv": dataclasses.replace(
         _kind(_csv, *_CSV_OPTIONS, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
         presets=_CSV_PRESETS,
-        variants={("model", name): _LINEAR_MLP_PRESETS for name in (None, "linear_mlp")},
+        variants={
+            # That model holds statistics of the rows, which no noise would cover.
+            **{("privacy", kind): _CSV_PRESETS for kind in ("dp", "own")},
+            **{("model", name): _LINEAR_MLP_PRESETS for name in (None, "linear_mlp")},
+        },
     ),
     "images": _kind(_images, _IMAGE_SIZE, *pooled.PARTITION_OPTIONS),
     "npz": _kind(_npz, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
