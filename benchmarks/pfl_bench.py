@@ -3,6 +3,7 @@
 PEER_PROCS=N uses pfl's multi-process simulation, with the cores split between workers.
 """
 
+import asyncio
 import functools
 import itertools
 import os
@@ -44,6 +45,7 @@ def main(w, rounds):
     import torch
     import torch_models as M
 
+    asyncio.set_event_loop(asyncio.new_event_loop())  # pfl expects one; Python 3.14 makes none
     rank = int(os.environ["RANK"]) if PROCS > 1 else 0
     M.configure(max(1, M.CORES // PROCS))
     if PROCS > 1:  # pfl joins the group on import; gloo also lets workers share one GPU
