@@ -21,7 +21,6 @@ from jax.experimental import topologies
 import tff_fedopt
 from tff_fedopt import algorithms
 from tff_fedopt.bundle import recording
-from tff_fedopt.runtime.xla.devices import GPU_OPTIONS
 
 CARDS = {"h100": (9, 132, 80), "b200": (10, 148, 180)}
 """Compute capability, multiprocessors and gigabytes."""
@@ -113,7 +112,7 @@ def main():
     parser.add_argument("--algorithms", nargs="*", default=ALGORITHMS, choices=ALGORITHMS)
     arguments = parser.parse_args()
     tff_fedopt.set_execution_context("threads")
-    options = GPU_OPTIONS | {"xla_gpu_autotune_level": 0}
+    options = {"xla_gpu_autotune_level": 0}
     print("| Round | Card | Kernels a step | Trips in a step | Kernels | MB | Compiling, s |")
     print("|---" * 7 + "|")
     for name, computation, call in rounds(arguments.workloads, arguments.algorithms):

@@ -1,5 +1,6 @@
 """`from_keras_model`, against eager Keras."""
 
+import random
 import subprocess
 import sys
 
@@ -191,6 +192,18 @@ def test_tffs_own_adapter_trains_a_cloned_gru_with_its_mask_and_penalties():
     state = process.set_model_weights(process.initialize(), (start, []))
     trained = process.next(state, [batches]).state.global_model_weights.trainable
     helpers.assert_close(trained, expected)
+
+
+def test_initial_weights_do_not_depend_on_who_else_draws_random_numbers():
+    def initial(draws):
+        def model_fn():
+            random.sample(range(9), draws)
+            model = keras.Sequential([keras.Input((6,)), keras.layers.Dense(3)])
+            return tff_fedopt.from_keras_model(model, cross_entropy(keras), SPEC)
+
+        return BUILDERS["ours"](model_fn).initialize().global_model_weights
+
+    helpers.assert_identical(initial(0), initial(3))
 
 
 def test_a_weight_that_cannot_train_is_named(caplog):

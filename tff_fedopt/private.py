@@ -34,15 +34,16 @@ def session_callable(
 @contextlib.contextmanager
 def keras_seed(seed: int) -> Iterator[None]:
     """Seeds Keras's initialisers; `set_random_seed` would also reseed the caller's program."""
-    holder, outside = keras_2_backend._SEED_GENERATOR, random.getstate()
-    previous = getattr(holder, "generator", None)
-    holder.generator = random.Random(seed)
-    random.seed(seed)  # which is where Keras 3 draws its seeds
+    from keras.src.random import seed_generator
+
+    holder, module = keras_2_backend._SEED_GENERATOR, vars(seed_generator)
+    previous = getattr(holder, "generator", None), module["python_random"]
+    # Keras 3 draws from the `random` module, which other threads, such as Dask's, draw from too.
+    holder.generator, module["python_random"] = random.Random(seed), random.Random(seed)
     try:
         yield
     finally:
-        holder.generator = previous
-        random.setstate(outside)
+        holder.generator, module["python_random"] = previous
 
 
 @contextlib.contextmanager

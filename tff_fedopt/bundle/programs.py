@@ -31,7 +31,7 @@ def load(folder: Path, devices: Devices, keys: Keys) -> Runner:
         program = programs.get(describe(signature))
         if program is None:
             raise InputError(f"{folder} was not exported for data of these shapes.")
-        options = backend.get_compile_options(1, 1, env_options_overrides=devices.compiler_options)
+        options = backend.get_compile_options(1, 1)
         # StableHLO is stable for years, where `jax.export`'s own format lasts six months.
         module = (folder / program["file"]).read_bytes()
         loaded = device.client.compile_and_load(module, [device], options)

@@ -63,7 +63,7 @@ class XlaContext(tff.framework.SyncContext):
 
 
 def _jitted(devices: Devices, function: Callable[..., Any], arguments: list[Any]) -> Any:
-    program = jax.jit(function, compiler_options=devices.compiler_options)
+    program = jax.jit(function)
     if devices.memory_bytes:
         use: Any = program.lower(*arguments).compile().memory_analysis()
         excess = (use.temp_size_in_bytes + use.output_size_in_bytes) / devices.memory_bytes

@@ -1,4 +1,4 @@
-"""Where arrays go, and how programs are compiled for there."""
+"""Where arrays go, and how much room there is."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,6 @@ from tff_fedopt.runtime.xla.staging import Stager
 
 _WIDEST = {"cpu": 2, "gpu": 128}
 """Clients at once on one device. Wider chunks pad more, and a CPU gains nothing from them."""
-GPU_OPTIONS: dict[str, Any] = {}
 
 
 class Devices:
@@ -27,7 +26,6 @@ class Devices:
         self.count, first = len(devices), devices[0]
         self.description = f"{self.count} x {first.device_kind}"
         self.widest = widest or _WIDEST.get(first.platform, _WIDEST["gpu"]) * self.count
-        self.compiler_options = GPU_OPTIONS if first.platform == "gpu" else {}
         mesh = Mesh(np.array(devices), ("clients",))
         self._whole, self._split = (
             NamedSharding(mesh, PartitionSpec(*a)) for a in ([], ["clients"])
