@@ -13,10 +13,6 @@ from tff_fedopt.settings import resolve
 ROUNDS, COHORT, EVERY = 100, 4, 20
 
 
-def pooled(split):
-    return map(np.concatenate, zip(*map(split.examples, range(len(split))), strict=True))
-
-
 def main(data_dir, file):
     import_tff()
     import tff_fedopt
@@ -30,7 +26,7 @@ def main(data_dir, file):
     cohorts = [experiment.federation.cohort(number) for number in range(1, ROUNDS + 1)]
     starts = np.cumsum(task.train.sizes) - task.train.sizes
     rows = [[starts[c] + own.rows for c, own in zip(*cohort, strict=True)] for cohort in cohorts]
-    (x, y), (test_x, test_y) = pooled(task.train), pooled(task.test)
+    (x, y), (test_x, test_y) = task.train.pooled(), task.test.pooled()
     np.savez(file, x=x, y=y, test_x=test_x, test_y=test_y, rows=rows, every=EVERY)
 
     evaluate, state = tff_fedopt.build_fed_eval(model_fn_for(task)), experiment.initial_state

@@ -42,8 +42,7 @@ def linear_loss(task: Task) -> float:
     """In the units of the task's own loss."""
 
     def pooled(split: Any) -> tuple[np.ndarray, np.ndarray]:
-        parts = zip(*map(split.examples, range(len(split))), strict=True)
-        rows, labels = map(np.concatenate, parts)
+        rows, labels = split.pooled()
         count, kinds = len(task.inputs["numeric_columns"]), task.inputs["categorical_columns"]
         places = count + np.arange(sum(map(len, kinds.values())))
         ones = (rows[:, count:, None] == places).any(axis=1)

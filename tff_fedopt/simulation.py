@@ -183,7 +183,7 @@ def _continued(
                 if on_round:
                     on_round(finished.number, loop.state, metrics[-1])
             held, is_needed = store.held(), store.count() > 0
-            store.forget_before(last)
+            store.forget_before(last)  # which also commits the file, for a later copy
         if is_needed:
             unless_needed.pop_all()
     progress = _Progress(before.ids, before.seed, last, health, held, folder if is_needed else None)

@@ -7,7 +7,6 @@ import scipy.special
 import scipy.stats
 
 from tff_fedopt.assembly import saved_models
-from tff_fedopt.data.clients import Clients
 from tff_fedopt.tasks.task import Task
 
 _ROWS_AT_ONCE = 256
@@ -15,7 +14,7 @@ _ROWS_AT_ONCE = 256
 
 def baseline(task: Task) -> dict[str, float]:
     """The test metrics of the best prediction that ignores the inputs."""
-    model, labels = task.model, _pooled(task.test)[1]
+    model, labels = task.model, task.test.pooled()[1]
     assert model.constant is not None
     outputs = np.tile(model.constant.astype(np.float32), (len(labels), 1))
     metrics = [make() for make in model.metrics]
@@ -26,7 +25,7 @@ def baseline(task: Task) -> dict[str, float]:
 
 def class_metrics(task: Task, weights: Any) -> dict[str, float]:
     """On the test split. They are no sums over examples, so clients cannot report them."""
-    model, (x, labels) = task.model.fed(saved_models.built(task, weights)), _pooled(task.test)
+    model, (x, labels) = task.model.fed(saved_models.built(task, weights)), task.test.pooled()
     batches = np.split(x, range(_ROWS_AT_ONCE, len(x), _ROWS_AT_ONCE))
     outputs = np.concatenate([model(batch, training=False) for batch in batches], dtype=np.float64)
     if task.model.from_logits:
@@ -44,8 +43,3 @@ def of_classes(labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
             ranks = scipy.stats.rankdata(scores[:, label])[own]
             areas.append((ranks.mean() - (len(ranks) + 1) / 2) / (~own).sum())
     return {"balanced_accuracy": float(np.mean(recalls)), "auc": float(np.mean(areas or np.nan))}
-
-
-def _pooled(split: Clients) -> list[np.ndarray]:
-    parts = zip(*map(split.examples, range(len(split))), strict=True)
-    return [np.concatenate(arrays) for arrays in parts]

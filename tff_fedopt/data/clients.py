@@ -26,6 +26,11 @@ class Clients(abc.ABC):
     def examples(self, client: int, limit: int | None = None) -> Any:
         """`(x, y)` for the client's first `limit` examples."""
 
+    def pooled(self, limit: int | None = None) -> Any:
+        """Every client's `examples`, end to end."""
+        each = (self.examples(client, limit) for client in range(len(self)))
+        return tree.map_structure(lambda *parts: np.concatenate(parts), *each)
+
     @property
     @abc.abstractmethod
     def fingerprint(self) -> str:

@@ -44,12 +44,11 @@ def sweep(
     stopped: list[Standing] = []
     for level in range(halvings, -1, -1):
         rounds = math.ceil(total_rounds / _KEEP_ONE_IN**level)
-        chosen = [{**given, **point} for point in alive]
         # Seed by seed, so that a worker's next trial can reuse what it has traced.
         trials = [
-            Trial({**settings, "seed": seed, "total_rounds": rounds}, folder)
+            Trial({**given, **point, "seed": seed, "total_rounds": rounds}, folder)
             for seed in seeds
-            for settings in chosen
+            for point in alive
         ]
         results = perform(trials)
         judged_by = _criterion(criterion, results)

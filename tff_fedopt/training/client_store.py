@@ -100,9 +100,7 @@ class ClientStore:
             database.commit()
 
     def held(self) -> dict[int, Leaves]:
-        """The states in memory. The file, as it now is, has the others."""
-        with self._database() as database:
-            database.commit()
+        """The states in memory. The database has the others."""
         return dict(self._held)
 
     def close(self) -> None:

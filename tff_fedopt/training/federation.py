@@ -112,10 +112,7 @@ def _pooled(settings: Settings, clients: Clients, cohort_size: int) -> Federatio
     first = tree.flatten(clients.examples(int(clients.sizes.argmax()), 1))
     check_size(total * sum(array.nbytes for array in first), "The pooled data")
     try:
-        pool = tree.map_structure(
-            lambda *parts: np.concatenate(parts),
-            *(clients.examples(c, limit) for c in range(len(clients))),
-        )
+        pool = clients.pooled(limit)
     except ValueError:
         raise InputError("This task's clients differ in shape, so they cannot be pooled.") from None
     count = min(total, max(1, round(total * cohort_size / len(clients))))
