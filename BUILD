@@ -16,20 +16,71 @@ py_library(
         "tff_fedopt/aggregators/safe.py",
         "tff_fedopt/aggregators/weighted.py",
         "tff_fedopt/algorithms.py",
-        "tff_fedopt/aligned.py",
-        "tff_fedopt/assembly/__init__.py",
-        "tff_fedopt/assembly/assessment.py",
-        "tff_fedopt/assembly/experiment.py",
-        "tff_fedopt/assembly/own_parts.py",
-        "tff_fedopt/assembly/process.py",
-        "tff_fedopt/assembly/saved_models.py",
+        "tff_fedopt/backends/__init__.py",
+        "tff_fedopt/backends/asynchronous.py",
+        "tff_fedopt/backends/compiled.py",
+        "tff_fedopt/backends/contexts.py",
+        "tff_fedopt/backends/default.py",
+        "tff_fedopt/backends/gpus.py",
+        "tff_fedopt/backends/keys.py",
+        "tff_fedopt/backends/plan/__init__.py",
+        "tff_fedopt/backends/plan/planner.py",
+        "tff_fedopt/backends/plan/segments.py",
+        "tff_fedopt/backends/plan/steps.py",
+        "tff_fedopt/backends/plan/structure.py",
+        "tff_fedopt/backends/plan/tracing.py",
+        "tff_fedopt/backends/plan/values.py",
+        "tff_fedopt/backends/stock.py",
+        "tff_fedopt/backends/threads/__init__.py",
+        "tff_fedopt/backends/threads/cohort.py",
+        "tff_fedopt/backends/threads/context.py",
+        "tff_fedopt/backends/threads/feeding.py",
+        "tff_fedopt/backends/threads/kernels/__init__.py",
+        "tff_fedopt/backends/threads/kernels/changed_rows.py",
+        "tff_fedopt/backends/threads/kernels/convolution.py",
+        "tff_fedopt/backends/threads/kernels/cross_entropy.py",
+        "tff_fedopt/backends/threads/kernels/patches.py",
+        "tff_fedopt/backends/threads/kernels/products.py",
+        "tff_fedopt/backends/threads/kernels/tiles.py",
+        "tff_fedopt/backends/threads/kernels/uniform.py",
+        "tff_fedopt/backends/threads/kernels/vectors.py",
+        "tff_fedopt/backends/threads/rewrites/__init__.py",
+        "tff_fedopt/backends/threads/rewrites/cross_entropy.py",
+        "tff_fedopt/backends/threads/rewrites/dropout.py",
+        "tff_fedopt/backends/threads/rewrites/fusion.py",
+        "tff_fedopt/backends/threads/rewrites/pools.py",
+        "tff_fedopt/backends/threads/rewrites/products.py",
+        "tff_fedopt/backends/threads/rewrites/row_loops.py",
+        "tff_fedopt/backends/threads/rewrites/scatters.py",
+        "tff_fedopt/backends/threads/segment_runner.py",
+        "tff_fedopt/backends/threads/sessions.py",
+        "tff_fedopt/backends/threads/sums.py",
+        "tff_fedopt/backends/xla/__init__.py",
+        "tff_fedopt/backends/xla/compilation_cache.py",
+        "tff_fedopt/backends/xla/context.py",
+        "tff_fedopt/backends/xla/devices.py",
+        "tff_fedopt/backends/xla/layout.py",
+        "tff_fedopt/backends/xla/lowering/__init__.py",
+        "tff_fedopt/backends/xla/lowering/array_ops.py",
+        "tff_fedopt/backends/xla/lowering/image_ops.py",
+        "tff_fedopt/backends/xla/lowering/interpreter.py",
+        "tff_fedopt/backends/xla/lowering/list_ops.py",
+        "tff_fedopt/backends/xla/lowering/loops.py",
+        "tff_fedopt/backends/xla/lowering/math_ops.py",
+        "tff_fedopt/backends/xla/lowering/padding.py",
+        "tff_fedopt/backends/xla/lowering/philox.py",
+        "tff_fedopt/backends/xla/lowering/static.py",
+        "tff_fedopt/backends/xla/lowering/window_ops.py",
+        "tff_fedopt/backends/xla/packing.py",
+        "tff_fedopt/backends/xla/programs.py",
+        "tff_fedopt/backends/xla/runner.py",
+        "tff_fedopt/backends/xla/staging.py",
         "tff_fedopt/bundle/__init__.py",
         "tff_fedopt/bundle/export.py",
         "tff_fedopt/bundle/main.py",
         "tff_fedopt/bundle/programs.py",
         "tff_fedopt/bundle/recording.py",
         "tff_fedopt/bundle/tree_on_jax.py",
-        "tff_fedopt/checks.py",
         "tff_fedopt/cli/__init__.py",
         "tff_fedopt/cli/bundled.py",
         "tff_fedopt/cli/compare.py",
@@ -54,7 +105,6 @@ py_library(
         "tff_fedopt/client_work/solver.py",
         "tff_fedopt/client_work/touched_rows.py",
         "tff_fedopt/client_work/weighting.py",
-        "tff_fedopt/composer.py",
         "tff_fedopt/data/__init__.py",
         "tff_fedopt/data/batches.py",
         "tff_fedopt/data/cache.py",
@@ -86,9 +136,26 @@ py_library(
         "tff_fedopt/data/stackoverflow.py",
         "tff_fedopt/data/stored.py",
         "tff_fedopt/errors.py",
-        "tff_fedopt/evaluation.py",
-        "tff_fedopt/files.py",
-        "tff_fedopt/functional_models.py",
+        "tff_fedopt/experiment/__init__.py",
+        "tff_fedopt/experiment/assembly/__init__.py",
+        "tff_fedopt/experiment/assembly/assessment.py",
+        "tff_fedopt/experiment/assembly/experiment.py",
+        "tff_fedopt/experiment/assembly/own_parts.py",
+        "tff_fedopt/experiment/assembly/process.py",
+        "tff_fedopt/experiment/assembly/saved_models.py",
+        "tff_fedopt/experiment/cohorts.py",
+        "tff_fedopt/experiment/events.py",
+        "tff_fedopt/experiment/interrupts.py",
+        "tff_fedopt/experiment/outputs.py",
+        "tff_fedopt/experiment/rates.py",
+        "tff_fedopt/experiment/resuming.py",
+        "tff_fedopt/experiment/run.py",
+        "tff_fedopt/experiment/settings/__init__.py",
+        "tff_fedopt/experiment/settings/aggregation.py",
+        "tff_fedopt/experiment/settings/optimization.py",
+        "tff_fedopt/experiment/settings/parts.py",
+        "tff_fedopt/experiment/settings/resolve.py",
+        "tff_fedopt/experiment/settings/training.py",
         "tff_fedopt/graphs/__init__.py",
         "tff_fedopt/graphs/editing.py",
         "tff_fedopt/graphs/nodes.py",
@@ -103,22 +170,17 @@ py_library(
         "tff_fedopt/graphs/stateful.py",
         "tff_fedopt/graphs/variables.py",
         "tff_fedopt/graphs/walker.py",
-        "tff_fedopt/installation.py",
-        "tff_fedopt/keras_models.py",
-        "tff_fedopt/loaded_weights.py",
-        "tff_fedopt/lowering/__init__.py",
-        "tff_fedopt/lowering/array_ops.py",
-        "tff_fedopt/lowering/image_ops.py",
-        "tff_fedopt/lowering/interpreter.py",
-        "tff_fedopt/lowering/list_ops.py",
-        "tff_fedopt/lowering/loops.py",
-        "tff_fedopt/lowering/math_ops.py",
-        "tff_fedopt/lowering/padding.py",
-        "tff_fedopt/lowering/philox.py",
-        "tff_fedopt/lowering/static.py",
-        "tff_fedopt/lowering/window_ops.py",
-        "tff_fedopt/model_files.py",
-        "tff_fedopt/model_view.py",
+        "tff_fedopt/learning/__init__.py",
+        "tff_fedopt/learning/composer.py",
+        "tff_fedopt/learning/evaluation.py",
+        "tff_fedopt/learning/processes.py",
+        "tff_fedopt/learning/refusals.py",
+        "tff_fedopt/learning/traffic.py",
+        "tff_fedopt/model_view/__init__.py",
+        "tff_fedopt/model_view/functional_models.py",
+        "tff_fedopt/model_view/keras_models.py",
+        "tff_fedopt/model_view/loaded_weights.py",
+        "tff_fedopt/model_view/view.py",
         "tff_fedopt/models/__init__.py",
         "tff_fedopt/models/columns.py",
         "tff_fedopt/models/emnist.py",
@@ -126,75 +188,15 @@ py_library(
         "tff_fedopt/models/linear_mlp.py",
         "tff_fedopt/models/lstm.py",
         "tff_fedopt/models/model.py",
+        "tff_fedopt/models/model_files.py",
         "tff_fedopt/models/objectives.py",
         "tff_fedopt/models/own_data.py",
         "tff_fedopt/models/resnet.py",
         "tff_fedopt/models/tags.py",
         "tff_fedopt/models/tokens.py",
         "tff_fedopt/optimizers.py",
-        "tff_fedopt/options.py",
-        "tff_fedopt/plugins.py",
         "tff_fedopt/privacy.py",
-        "tff_fedopt/private.py",
-        "tff_fedopt/processes.py",
-        "tff_fedopt/refusals.py",
-        "tff_fedopt/runtime/__init__.py",
-        "tff_fedopt/runtime/asynchronous.py",
-        "tff_fedopt/runtime/backends.py",
-        "tff_fedopt/runtime/cohort.py",
-        "tff_fedopt/runtime/compiled.py",
-        "tff_fedopt/runtime/default.py",
-        "tff_fedopt/runtime/feeding.py",
-        "tff_fedopt/runtime/gpus.py",
-        "tff_fedopt/runtime/kernel.py",
-        "tff_fedopt/runtime/keys.py",
-        "tff_fedopt/runtime/native/__init__.py",
-        "tff_fedopt/runtime/native/cache.py",
-        "tff_fedopt/runtime/native/changed_rows.py",
-        "tff_fedopt/runtime/native/convolution.py",
-        "tff_fedopt/runtime/native/cross_entropy.py",
-        "tff_fedopt/runtime/native/ops.py",
-        "tff_fedopt/runtime/native/patches.py",
-        "tff_fedopt/runtime/native/products.py",
-        "tff_fedopt/runtime/native/tiles.py",
-        "tff_fedopt/runtime/native/uniform.py",
-        "tff_fedopt/runtime/native/vectors.py",
-        "tff_fedopt/runtime/plan.py",
-        "tff_fedopt/runtime/rewrites/__init__.py",
-        "tff_fedopt/runtime/rewrites/cross_entropy.py",
-        "tff_fedopt/runtime/rewrites/dropout.py",
-        "tff_fedopt/runtime/rewrites/fusion.py",
-        "tff_fedopt/runtime/rewrites/pools.py",
-        "tff_fedopt/runtime/rewrites/products.py",
-        "tff_fedopt/runtime/rewrites/row_loops.py",
-        "tff_fedopt/runtime/rewrites/scatters.py",
-        "tff_fedopt/runtime/segments.py",
-        "tff_fedopt/runtime/sessions.py",
-        "tff_fedopt/runtime/steps.py",
-        "tff_fedopt/runtime/stock.py",
-        "tff_fedopt/runtime/structure.py",
-        "tff_fedopt/runtime/sums.py",
-        "tff_fedopt/runtime/threads.py",
-        "tff_fedopt/runtime/tracing.py",
-        "tff_fedopt/runtime/values.py",
-        "tff_fedopt/runtime/xla/__init__.py",
-        "tff_fedopt/runtime/xla/compilation_cache.py",
-        "tff_fedopt/runtime/xla/context.py",
-        "tff_fedopt/runtime/xla/devices.py",
-        "tff_fedopt/runtime/xla/layout.py",
-        "tff_fedopt/runtime/xla/packing.py",
-        "tff_fedopt/runtime/xla/programs.py",
-        "tff_fedopt/runtime/xla/runner.py",
-        "tff_fedopt/runtime/xla/staging.py",
         "tff_fedopt/schedules.py",
-        "tff_fedopt/seeds.py",
-        "tff_fedopt/settings/__init__.py",
-        "tff_fedopt/settings/aggregation.py",
-        "tff_fedopt/settings/optimization.py",
-        "tff_fedopt/settings/parts.py",
-        "tff_fedopt/settings/resolve.py",
-        "tff_fedopt/settings/training.py",
-        "tff_fedopt/simulation.py",
         "tff_fedopt/studies/__init__.py",
         "tff_fedopt/studies/climb.py",
         "tff_fedopt/studies/cluster.py",
@@ -207,6 +209,21 @@ py_library(
         "tff_fedopt/studies/sources.py",
         "tff_fedopt/studies/sweep.py",
         "tff_fedopt/studies/trial.py",
+        "tff_fedopt/support/__init__.py",
+        "tff_fedopt/support/aligned.py",
+        "tff_fedopt/support/checks.py",
+        "tff_fedopt/support/files.py",
+        "tff_fedopt/support/installation.py",
+        "tff_fedopt/support/internals/__init__.py",
+        "tff_fedopt/support/internals/c_api.py",
+        "tff_fedopt/support/internals/numba_cache.py",
+        "tff_fedopt/support/internals/of_jax.py",
+        "tff_fedopt/support/internals/of_keras.py",
+        "tff_fedopt/support/internals/of_tensorflow.py",
+        "tff_fedopt/support/options.py",
+        "tff_fedopt/support/plugins.py",
+        "tff_fedopt/support/seeds.py",
+        "tff_fedopt/support/tensors.py",
         "tff_fedopt/tasks/__init__.py",
         "tff_fedopt/tasks/catalog.py",
         "tff_fedopt/tasks/cifar100_image.py",
@@ -222,26 +239,20 @@ py_library(
         "tff_fedopt/tasks/stackoverflow_word.py",
         "tff_fedopt/tasks/synthetic.py",
         "tff_fedopt/tasks/task.py",
-        "tff_fedopt/tensors.py",
-        "tff_fedopt/traffic.py",
         "tff_fedopt/training/__init__.py",
         "tff_fedopt/training/best.py",
         "tff_fedopt/training/checkpoints.py",
         "tff_fedopt/training/client_store.py",
         "tff_fedopt/training/divergence.py",
-        "tff_fedopt/training/events.py",
         "tff_fedopt/training/federation.py",
-        "tff_fedopt/training/interrupts.py",
         "tff_fedopt/training/local_work.py",
-        "tff_fedopt/training/outputs.py",
-        "tff_fedopt/training/rates.py",
-        "tff_fedopt/training/resuming.py",
         "tff_fedopt/training/rounds.py",
-        "tff_fedopt/training/run.py",
         "tff_fedopt/training/sampling.py",
         "tff_fedopt/training/scoring.py",
+        "tff_fedopt/training/simulation.py",
         "tff_fedopt/training/tables.py",
     ],
+    data = ["tff_fedopt/__init__.pyi"],
     imports = ["."],
 )
 
@@ -350,24 +361,13 @@ py_library(
 )
 
 py_test(
-    name = "test_backends_agree",
+    name = "test_safe_aggregation",
     main = "tests/run_pytest.py",
     srcs = [
         "tests/run_pytest.py",
-        "tests/test_backends_agree.py",
+        "tests/aggregators/test_safe_aggregation.py",
     ],
-    args = ["tests/test_backends_agree.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_changed_rows",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_changed_rows.py",
-    ],
-    args = ["tests/test_changed_rows.py"],
+    args = ["tests/aggregators/test_safe_aggregation.py"],
     deps = [":test_helpers"],
 )
 
@@ -376,9 +376,9 @@ py_test(
     main = "tests/run_pytest.py",
     srcs = [
         "tests/run_pytest.py",
-        "tests/test_closed_forms.py",
+        "tests/algorithms/test_closed_forms.py",
     ],
-    args = ["tests/test_closed_forms.py"],
+    args = ["tests/algorithms/test_closed_forms.py"],
     deps = [":test_helpers"],
 )
 
@@ -387,9 +387,9 @@ py_test(
     main = "tests/run_pytest.py",
     srcs = [
         "tests/run_pytest.py",
-        "tests/test_combinations.py",
+        "tests/algorithms/test_combinations.py",
     ],
-    args = ["tests/test_combinations.py"],
+    args = ["tests/algorithms/test_combinations.py"],
     deps = [":test_helpers"],
 )
 
@@ -398,9 +398,119 @@ py_test(
     main = "tests/run_pytest.py",
     srcs = [
         "tests/run_pytest.py",
-        "tests/test_corrected_adam.py",
+        "tests/algorithms/test_corrected_adam.py",
     ],
-    args = ["tests/test_corrected_adam.py"],
+    args = ["tests/algorithms/test_corrected_adam.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_optimizers",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/algorithms/test_optimizers.py",
+    ],
+    args = ["tests/algorithms/test_optimizers.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_backends_agree",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/backends/test_backends_agree.py",
+    ],
+    args = ["tests/backends/test_backends_agree.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_tff_programs",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/backends/test_tff_programs.py",
+    ],
+    args = ["tests/backends/test_tff_programs.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_changed_rows",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/backends/threads/test_changed_rows.py",
+    ],
+    args = ["tests/backends/threads/test_changed_rows.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_native_ops",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/backends/threads/test_native_ops.py",
+    ],
+    args = ["tests/backends/threads/test_native_ops.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_threads_backend",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/backends/threads/test_threads_backend.py",
+    ],
+    args = ["tests/backends/threads/test_threads_backend.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_lowering_rules",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/backends/xla/test_lowering_rules.py",
+    ],
+    args = ["tests/backends/xla/test_lowering_rules.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_xla_backend",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/backends/xla/test_xla_backend.py",
+    ],
+    args = ["tests/backends/xla/test_xla_backend.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_export",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/bundle/test_export.py",
+    ],
+    args = ["tests/bundle/test_export.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_trainer",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/cli/test_trainer.py",
+    ],
+    args = ["tests/cli/test_trainer.py"],
     deps = [":test_helpers"],
 )
 
@@ -409,9 +519,97 @@ py_test(
     main = "tests/run_pytest.py",
     srcs = [
         "tests/run_pytest.py",
-        "tests/test_csv.py",
+        "tests/data/test_csv.py",
     ],
-    args = ["tests/test_csv.py"],
+    args = ["tests/data/test_csv.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_official_files",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/data/test_official_files.py",
+    ],
+    args = ["tests/data/test_official_files.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_own_data",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/data/test_own_data.py",
+    ],
+    args = ["tests/data/test_own_data.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_extending",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/experiment/test_extending.py",
+    ],
+    args = ["tests/experiment/test_extending.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_faults",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/experiment/test_faults.py",
+    ],
+    args = ["tests/experiment/test_faults.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_settings",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/experiment/test_settings.py",
+    ],
+    args = ["tests/experiment/test_settings.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_stored",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/experiment/test_stored.py",
+    ],
+    args = ["tests/experiment/test_stored.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_randomness",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/graphs/test_randomness.py",
+    ],
+    args = ["tests/graphs/test_randomness.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_processes",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/learning/test_processes.py",
+    ],
+    args = ["tests/learning/test_processes.py"],
     deps = [":test_helpers"],
 )
 
@@ -420,9 +618,86 @@ py_test(
     main = "tests/run_pytest.py",
     srcs = [
         "tests/run_pytest.py",
-        "tests/test_differential.py",
+        "tests/model_view/test_differential.py",
     ],
-    args = ["tests/test_differential.py"],
+    args = ["tests/model_view/test_differential.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_keras_models",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/model_view/test_keras_models.py",
+    ],
+    args = ["tests/model_view/test_keras_models.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_own_models",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/models/test_own_models.py",
+    ],
+    args = ["tests/models/test_own_models.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_studies",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/studies/test_studies.py",
+    ],
+    args = ["tests/studies/test_studies.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_installation",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/support/test_installation.py",
+    ],
+    args = ["tests/support/test_installation.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_internals",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/support/test_internals.py",
+    ],
+    args = ["tests/support/test_internals.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_numba_cache",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/support/test_numba_cache.py",
+    ],
+    args = ["tests/support/test_numba_cache.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_paper_tasks",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/tasks/test_paper_tasks.py",
+    ],
+    args = ["tests/tasks/test_paper_tasks.py"],
     deps = [":test_helpers"],
 )
 
@@ -438,156 +713,13 @@ py_test(
 )
 
 py_test(
-    name = "test_export",
+    name = "test_interface",
     main = "tests/run_pytest.py",
     srcs = [
         "tests/run_pytest.py",
-        "tests/test_export.py",
+        "tests/test_interface.py",
     ],
-    args = ["tests/test_export.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_extending",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_extending.py",
-    ],
-    args = ["tests/test_extending.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_faults",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_faults.py",
-    ],
-    args = ["tests/test_faults.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_installation",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_installation.py",
-    ],
-    args = ["tests/test_installation.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_keras_models",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_keras_models.py",
-    ],
-    args = ["tests/test_keras_models.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_lowering_rules",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_lowering_rules.py",
-    ],
-    args = ["tests/test_lowering_rules.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_native_ops",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_native_ops.py",
-    ],
-    args = ["tests/test_native_ops.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_numba_cache",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_numba_cache.py",
-    ],
-    args = ["tests/test_numba_cache.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_official_files",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_official_files.py",
-    ],
-    args = ["tests/test_official_files.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_optimizers",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_optimizers.py",
-    ],
-    args = ["tests/test_optimizers.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_own_data",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_own_data.py",
-    ],
-    args = ["tests/test_own_data.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_own_models",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_own_models.py",
-    ],
-    args = ["tests/test_own_models.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_paper_tasks",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_paper_tasks.py",
-    ],
-    args = ["tests/test_paper_tasks.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_processes",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_processes.py",
-    ],
-    args = ["tests/test_processes.py"],
+    args = ["tests/test_interface.py"],
     deps = [":test_helpers"],
 )
 
@@ -603,46 +735,13 @@ py_test(
 )
 
 py_test(
-    name = "test_randomness",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_randomness.py",
-    ],
-    args = ["tests/test_randomness.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
     name = "test_round_loop",
     main = "tests/run_pytest.py",
     srcs = [
         "tests/run_pytest.py",
-        "tests/test_round_loop.py",
+        "tests/training/test_round_loop.py",
     ],
-    args = ["tests/test_round_loop.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_safe_aggregation",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_safe_aggregation.py",
-    ],
-    args = ["tests/test_safe_aggregation.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_settings",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_settings.py",
-    ],
-    args = ["tests/test_settings.py"],
+    args = ["tests/training/test_round_loop.py"],
     deps = [":test_helpers"],
 )
 
@@ -651,74 +750,8 @@ py_test(
     main = "tests/run_pytest.py",
     srcs = [
         "tests/run_pytest.py",
-        "tests/test_simulate_in_pieces.py",
+        "tests/training/test_simulate_in_pieces.py",
     ],
-    args = ["tests/test_simulate_in_pieces.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_stored",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_stored.py",
-    ],
-    args = ["tests/test_stored.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_studies",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_studies.py",
-    ],
-    args = ["tests/test_studies.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_tff_programs",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_tff_programs.py",
-    ],
-    args = ["tests/test_tff_programs.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_threads_backend",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_threads_backend.py",
-    ],
-    args = ["tests/test_threads_backend.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_trainer",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_trainer.py",
-    ],
-    args = ["tests/test_trainer.py"],
-    deps = [":test_helpers"],
-)
-
-py_test(
-    name = "test_xla_backend",
-    main = "tests/run_pytest.py",
-    srcs = [
-        "tests/run_pytest.py",
-        "tests/test_xla_backend.py",
-    ],
-    args = ["tests/test_xla_backend.py"],
+    args = ["tests/training/test_simulate_in_pieces.py"],
     deps = [":test_helpers"],
 )

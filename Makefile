@@ -1,7 +1,7 @@
 # Every target sets up .venv first.
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-gpu-prepare install requirements build-file
+.PHONY: demo test lint bench bench-gpu-prepare install requirements build-file reference
 
 demo: install
 	$(BIN)/tff-fedopt compare --task=digits --target=0.9 --rounds_per_eval=2 --diagnostics --ceiling
@@ -13,6 +13,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 install: .venv/installed
 
@@ -35,3 +36,6 @@ requirements:
 
 build-file: install
 	$(BIN)/python tools/build_file.py > BUILD
+
+reference: install
+	$(BIN)/python tools/reference.py > docs/reference.md

@@ -7,8 +7,8 @@ import sys
 
 import numpy as np
 
-from tff_fedopt.installation import import_tff
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.support.installation import import_tff
 
 ROUNDS, COHORT, EVERY = 100, 4, 20
 
@@ -16,7 +16,7 @@ ROUNDS, COHORT, EVERY = 100, 4, 20
 def main(data_dir, file):
     import_tff()
     import tff_fedopt
-    from tff_fedopt.assembly.experiment import model_fn_for, prepare
+    from tff_fedopt.experiment.assembly.experiment import model_fn_for, prepare
     from tff_fedopt.tasks.catalog import TASKS
 
     given = {"task": "cifar100_image", "data_dir": data_dir, "clients_per_round": COHORT}

@@ -11,8 +11,8 @@ import numpy as np  # noqa: E402
 import workloads as W  # noqa: E402
 from clients import clients_of, sampled_change  # noqa: E402
 
+from tff_fedopt.backends.keys import Keys  # noqa: E402
 from tff_fedopt.bundle import programs  # noqa: E402
-from tff_fedopt.runtime.keys import Keys  # noqa: E402
 
 
 def relative_error(actual, expected):

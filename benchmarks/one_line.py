@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_fedopt.runtime import backends
+from tff_fedopt.backends import contexts
 
 rng, layers = np.random.default_rng(0), tf.keras.layers
 DATA = [
@@ -48,7 +48,7 @@ def main():
     times, losses = {name: [] for name in runs}, {}
     for _ in range(17):
         for name, (process, backend) in runs.items():
-            with backends.using(backend):
+            with contexts.using(backend):
                 started = time.perf_counter()
                 states[name], metrics = process.next(states[name], DATA)
                 times[name].append(time.perf_counter() - started)

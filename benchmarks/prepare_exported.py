@@ -17,9 +17,9 @@ from clients import clients_of, sampled_change
 from run_gpu import ROUNDS
 
 import tff_fedopt
-from tff_fedopt import files
+from tff_fedopt.backends.plan import values
 from tff_fedopt.bundle import export, recording
-from tff_fedopt.runtime import values
+from tff_fedopt.support import files
 
 WIDEST = 128
 

@@ -58,9 +58,9 @@ def train(folder, name, kill_if=lambda: False, **flags):
 
 def memory(_):
     import tff_fedopt
-    from tff_fedopt.assembly.experiment import model_fn_for
     from tff_fedopt.data.examples import Examples
-    from tff_fedopt.settings.resolve import resolve
+    from tff_fedopt.experiment.assembly.experiment import model_fn_for
+    from tff_fedopt.experiment.settings.resolve import resolve
     from tff_fedopt.tasks import pooled
 
     x, owners = RNG.random((20_000, 4096), "f"), RNG.integers(1000, size=20_000).astype(str)

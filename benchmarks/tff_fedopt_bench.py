@@ -18,7 +18,7 @@ from tff_fedopt.models import emnist, objectives, tags, tokens
 
 def mean_over_tokens(labels, predicted):
     """The peers' loss. The task's also counts padding, for the same arithmetic."""
-    labels = tf.gather_nd(labels, predicted.places)
+    labels = tf.gather_nd(labels, predicted.indices)
     real = tf.cast(tf.not_equal(labels, tokens.PADDING), tf.float32)
     return tokens.cross_entropy(predicted.logits, labels, real / tf.reduce_sum(real))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tff_fedopt.cli import flags, study
 from tff_fedopt.cli.startup import run_binary
-from tff_fedopt.options import Option
+from tff_fedopt.support.options import Option
 
 Arms = Mapping[str, Mapping[str, Any]]
 """By label, the flags of `tff-fedopt train` that set a run apart."""

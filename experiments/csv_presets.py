@@ -14,7 +14,7 @@ from typing import Any
 import arms
 
 from tff_fedopt.cli.study import Study
-from tff_fedopt.settings.optimization import OTHER_PARTS, SERVER_PARTS
+from tff_fedopt.experiment.settings.optimization import OTHER_PARTS, SERVER_PARTS
 from tff_fedopt.studies import climb, sweep
 from tff_fedopt.studies.cluster import Perform
 from tff_fedopt.studies.search import Point
@@ -48,13 +48,13 @@ def write_tables(folder: Path) -> list[dict[str, Any]]:
 
 def judge(
     plan: Study, tables: list[dict[str, Any]], perform: Perform, points: list[Point]
-) -> list[sweep.Standing]:
-    standings = [
+) -> list[sweep.Candidate]:
+    candidates = [
         standing
         for table in tables
         for standing in sweep.sweep(plan.given | table, points, plan.seeds, plan.folder, perform)
     ]
-    by_point = [[s for s in standings if s.point == point] for point in points]
+    by_point = [[s for s in candidates if s.point == point] for point in points]
     return [
         dataclasses.replace(own[0], loss=statistics.geometric_mean(s.loss for s in own))
         for own in by_point

@@ -3,7 +3,7 @@
 import arms
 
 from tff_fedopt.cli.study import Study
-from tff_fedopt.options import Option
+from tff_fedopt.support.options import Option
 
 
 def run(plan: Study, client_rates: str | None, stragglers: str) -> None:

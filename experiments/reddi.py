@@ -6,9 +6,9 @@ import itertools
 import arms
 
 from tff_fedopt.cli.study import Study
-from tff_fedopt.options import Option
-from tff_fedopt.settings import resolve
-from tff_fedopt.settings.optimization import SERVER_PARTS
+from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.experiment.settings.optimization import SERVER_PARTS
+from tff_fedopt.support.options import Option
 
 RATES = ("client_learning_rate", "server_learning_rate")
 
@@ -32,7 +32,7 @@ def run(plan: Study, client_rates: str | None, tasks: str, heat_map_task: str) -
     table.to_csv(plan.folder / "table.csv")
     print(table.to_string())
 
-    own, standings = of_task(heat_map_task, "heat_maps"), []
+    own, candidates = of_task(heat_map_task, "heat_maps"), []
     with own.performer() as perform:
         for name in SERVER_PARTS:
             settings = own.given | {"algorithm": name}
@@ -40,10 +40,10 @@ def run(plan: Study, client_rates: str | None, tasks: str, heat_map_task: str) -
                 [resolve.resolve(settings)[r] * 10.0**step for step in (-1, 0, 1)] for r in RATES
             ]
             points = [dict(zip(RATES, pair, strict=True)) for pair in itertools.product(*around)]
-            standings.append(sweep.sweep(settings, points, own.seeds[:1], own.folder, perform))
-    best = [ranking[0].trials[0] for ranking in standings]
+            candidates.append(sweep.sweep(settings, points, own.seeds[:1], own.folder, perform))
+    best = [ranking[0].trials[0] for ranking in candidates]
     print(
-        own.report(best, [standing.trials[0] for ranking in standings for standing in ranking[1:]])
+        own.report(best, [standing.trials[0] for ranking in candidates for standing in ranking[1:]])
     )
 
 

@@ -10,10 +10,10 @@ import math
 import arms
 import numpy as np
 
-from tff_fedopt import files
 from tff_fedopt.cli.study import Study
-from tff_fedopt.options import Option
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.support import files
+from tff_fedopt.support.options import Option
 from tff_fedopt.tasks import paper
 
 CLIENTS, HELD_OUT = 100, 0.1

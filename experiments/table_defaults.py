@@ -18,12 +18,12 @@ from sklearn import datasets, linear_model, metrics
 
 from tff_fedopt.cli.startup import run_binary
 from tff_fedopt.errors import DivergedError
-from tff_fedopt.installation import import_tff
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment import run
+from tff_fedopt.experiment.outputs import Outputs
+from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.support.installation import import_tff
 from tff_fedopt.tasks.catalog import TASKS
 from tff_fedopt.tasks.task import Task
-from tff_fedopt.training import run
-from tff_fedopt.training.outputs import Outputs
 
 REAL = ["iris", "wine", "breast_cancer", "digits", "diabetes"]
 SEEDS = range(20)  # the default was tuned on seeds 100 to 139, and on twelve other tables
@@ -57,13 +57,13 @@ def linear_loss(task: Task) -> float:
 
 
 def compared(path: Path, flags: dict[str, Any], root: Path) -> float:
-    from tff_fedopt.assembly import experiment
+    from tff_fedopt.experiment.assembly import experiment
 
     given = {"task": "csv", "data_path": str(path), "label_column": "target", **flags}
     settings = resolve.resolve(given)
     task, outputs = TASKS["csv"].load(settings), Outputs(root, path.stem)
     try:
-        summary = run.run(settings, outputs, lambda: experiment.prepare(settings, task), quiet=True)
+        summary = run.run(settings, outputs, lambda s: experiment.prepare(s, task), quiet=True)
         ours = summary["test"]["loss"]
     except DivergedError:
         ours = np.inf

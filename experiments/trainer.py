@@ -12,8 +12,8 @@ from typing import Any
 from tff_fedopt.cli import flags, train
 from tff_fedopt.cli.startup import run_binary
 from tff_fedopt.errors import InputError
-from tff_fedopt.installation import import_tff
-from tff_fedopt.options import Option
+from tff_fedopt.support.installation import import_tff
+from tff_fedopt.support.options import Option
 
 SIDES = ("client", "server")
 REQUIRED = ["task", "experiment_name"]

@@ -10,7 +10,7 @@ import tensorflow_federated as tff
 import tree
 
 from tff_fedopt.cli import train as train_command
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment.settings import resolve
 from tff_fedopt.tasks.catalog import TASKS
 
 ROOT = Path(__file__).parents[1]
@@ -99,3 +99,8 @@ def summary_of(results):
 def metrics_of(results):
     rows = read_rows(results / "experiment.metrics.csv")
     return [{k: v for k, v in row.items() if "seconds" not in k} for row in rows]
+
+
+def numbers(results):
+    rows = read_rows(results / "experiment.metrics.csv")
+    return [{k: float(v) for k, v in row.items() if v and "seconds" not in k} for row in rows]

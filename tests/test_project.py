@@ -1,8 +1,5 @@
 """The project's own files stay in step with each other."""
 
-import ast
-import collections
-import graphlib
 import os
 import subprocess
 import sys
@@ -13,7 +10,7 @@ from helpers import ROOT
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tools import build_file
+from tools import build_file, reference
 
 
 def test_the_build_file_lists_the_files_that_are_there():
@@ -45,21 +42,13 @@ def test_set_up_says_why_it_cannot_run_on_another_platform(tmp_path):
     )
 
 
-def test_imports_between_the_parts_of_the_package_point_one_way():
-    package, needs = ROOT / "tff_fedopt", collections.defaultdict(set)
-    for path in package.rglob("*.py"):
-        part = path.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("tff_fedopt"):
-                names = node.module.split(".")[1:2] or [alias.name for alias in node.names]
-                needs[part] |= set(names) - {part}
-    graphlib.TopologicalSorter(needs).prepare()  # raises on a cycle, and names it
-    assert [part for part in needs if "cli" in needs[part]] == ["__main__"]
+def test_the_reference_page_is_that_of_the_docstrings():
+    assert (ROOT / "docs/reference.md").read_text() == reference.text(), "run: make reference"
 
 
 def test_what_a_bundle_imports_is_linted_for_python_3_12():
     program = """
-import sys, tff_fedopt.cli.bundled, tff_fedopt.training.events
+import sys, tff_fedopt.cli.bundled, tff_fedopt.experiment.events
 print(*(m.__file__ for name, m in sys.modules.items() if name.startswith("tff_fedopt")))
 """
     imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()

@@ -8,13 +8,13 @@ import types
 
 import numpy as np
 
+from tff_fedopt.backends.keys import Keys
 from tff_fedopt.cli import flags, train
 from tff_fedopt.cli.startup import run_binary
 from tff_fedopt.data.clients import ArrayClients
-from tff_fedopt.runtime.keys import Keys
-from tff_fedopt.settings import resolve
-from tff_fedopt.training.federation import federation_for
-from tff_fedopt.training.run import Experiment
+from tff_fedopt.experiment.cohorts import federation_for
+from tff_fedopt.experiment.run import Experiment
+from tff_fedopt.experiment.settings import resolve
 from tff_fedopt.training.scoring import Score
 
 SIZE = 2000

@@ -3,14 +3,14 @@
 import collections
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_fedopt import checks
 from tff_fedopt.errors import InputError
 from tff_fedopt.schedules import Schedule
+from tff_fedopt.support import checks
 
 Optimizer: TypeAlias = tff.learning.optimizers.Optimizer  # noqa: UP040 (also used as a value)
 type Form = Literal["corrected", "keras", "uncorrected"]
@@ -26,11 +26,17 @@ class Elementwise(Optimizer):
         slots, in TensorFlow. `step` counts from 1.
       hparams: numbers that `set_hparams` can change.
       slots: the first value of each array that is kept for each weight.
+
+    Example:
+      >>> def rule(weight, gradient, *, step, learning_rate):
+      ...     return (weight - learning_rate * tf.sign(gradient),)
+      >>> sign_sgd = tff_fedopt.optimizers.Elementwise(rule, {"learning_rate": 0.1}, slots={})
     """
 
     rule: Callable[..., tuple[tf.Tensor, ...]]
     hparams: Mapping[str, float]
     slots: Mapping[str, float]
+    takes_sparse_gradients: ClassVar[bool] = False
 
     def initialize(self, specs: Any) -> State:
         state = State((name, tf.constant(float(value))) for name, value in self.hparams.items())
@@ -48,7 +54,7 @@ class Elementwise(Optimizer):
         def update(weight: tf.Tensor, gradient: Any, *slots: tf.Tensor) -> tuple[tf.Tensor, ...]:
             if gradient is None:
                 return weight, *slots
-            if not isinstance(self, PlainSgd):
+            if not self.takes_sparse_gradients:
                 gradient = tf.convert_to_tensor(gradient)
             scalars = self._scalars(state, weight.dtype)
             return self.rule(
@@ -77,6 +83,8 @@ class Elementwise(Optimizer):
 class PlainSgd(Elementwise):
     """Takes sparse gradients as they are, and leaves the other rows alone."""
 
+    takes_sparse_gradients = True
+
 
 @dataclasses.dataclass(frozen=True)
 class Adaptive(Elementwise):
@@ -91,7 +99,20 @@ class Adaptive(Elementwise):
 
 
 def sgd(learning_rate: float, momentum: float = 0.0, *, nesterov: bool = False) -> Optimizer:
-    """`u = momentum * u + g; x -= learning_rate * u`. Nesterov steps along `g + momentum * u`."""
+    """`u = momentum * u + g; x -= learning_rate * u`. Nesterov steps along `g + momentum * u`.
+
+    Args:
+      learning_rate: the rate.
+      momentum: from 0 to below 1.
+      nesterov: whether to look ahead.
+
+    Example:
+      >>> optimizer = tff_fedopt.optimizers.sgd(0.1)
+      >>> state = optimizer.initialize(tf.TensorSpec([]))
+      >>> state, x = optimizer.next(state, tf.constant(1.0), tf.constant(2.0))
+      >>> round(float(x), 3)
+      0.8
+    """
     checks.positive(learning_rate=learning_rate)
     checks.below_one(momentum=momentum)
 
@@ -161,7 +182,23 @@ def adam(
     - `keras`: `m_hat sqrt(1 - b2^t) / (sqrt(v) + epsilon)`, as in Keras and TFF.
     - `uncorrected`: `m / (sqrt(v) + epsilon)`, as in Reddi et al.'s Algorithm 2.
 
-    `amsgrad` divides by the largest `v` so far.
+    Kingma and Ba, 2015: https://arxiv.org/abs/1412.6980
+
+    Args:
+      learning_rate: the rate.
+      beta_1: b1, the decay of `m`.
+      beta_2: b2, the decay of `v`.
+      epsilon: keeps the divisor from zero.
+      initial_accumulator_value: the first `v`.
+      form: one of those three.
+      amsgrad: divide by the largest `v` so far.
+
+    Example:
+      >>> optimizer = tff_fedopt.optimizers.adam(0.1)
+      >>> state = optimizer.initialize(tf.TensorSpec([]))
+      >>> state, x = optimizer.next(state, tf.constant(1.0), tf.constant(2.0))
+      >>> round(float(x), 3)
+      0.9
     """
     hparams = dict(learning_rate=learning_rate, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon)
     return _adaptive(
@@ -178,7 +215,26 @@ def yogi(
     initial_accumulator_value: float = 0.0,
     form: Form = "corrected",
 ) -> Optimizer:
-    """`adam` with `v -= (1 - b2) g^2 sign(v - g^2)`."""
+    """`adam` with `v -= (1 - b2) g^2 sign(v - g^2)`.
+
+    Zaheer et al., 2018:
+    https://papers.nips.cc/paper/8186-adaptive-methods-for-nonconvex-optimization.pdf
+
+    Args:
+      learning_rate: the rate.
+      beta_1: b1, the decay of `m`.
+      beta_2: b2, the decay of `v`.
+      epsilon: keeps the divisor from zero.
+      initial_accumulator_value: the first `v`.
+      form: as for `adam`.
+
+    Example:
+      >>> optimizer = tff_fedopt.optimizers.yogi(0.1)
+      >>> state = optimizer.initialize(tf.TensorSpec([]))
+      >>> state, x = optimizer.next(state, tf.constant(1.0), tf.constant(2.0))
+      >>> round(float(x), 3)
+      0.9
+    """
     hparams = dict(learning_rate=learning_rate, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon)
     return _adaptive(
         lambda v, g2, b2: v - (1 - b2) * g2 * tf.sign(v - g2),
@@ -196,7 +252,24 @@ def adagrad(
     initial_accumulator_value: float = 0.0,
     form: Form = "corrected",
 ) -> Optimizer:
-    """`adam` with `v += g^2`, a sum that needs no correction. Epsilon is outside the root."""
+    """`adam` with `v += g^2`, a sum that needs no correction. Epsilon is outside the root.
+
+    Duchi et al., 2011: https://jmlr.org/papers/volume12/duchi11a/duchi11a.pdf
+
+    Args:
+      learning_rate: the rate.
+      beta_1: b1, the decay of `m`.
+      epsilon: keeps the divisor from zero.
+      initial_accumulator_value: the first `v`.
+      form: as for `adam`.
+
+    Example:
+      >>> optimizer = tff_fedopt.optimizers.adagrad(0.1, initial_accumulator_value=12.0)
+      >>> state = optimizer.initialize(tf.TensorSpec([]))
+      >>> state, x = optimizer.next(state, tf.constant(1.0), tf.constant(2.0))
+      >>> round(float(x), 3)
+      0.95
+    """
     hparams = dict(learning_rate=learning_rate, beta_1=beta_1, epsilon=epsilon)
     return _adaptive(lambda v, g2, _: v + g2, hparams, initial_accumulator_value, form)
 

@@ -33,10 +33,12 @@ def rule(kind: str, name: str, **attributes: str | Iterable[str]) -> str:
 def text() -> str:
     entry = "tff_fedopt/__main__.py"
     library = [path for path in sources("tff_fedopt/**/*.py") if path != entry]
-    tests = sources("tests/test_*.py")
+    tests = sources("tests/**/test_*.py")
     helpers = [path for path in sources("tests/*.py") if path not in tests]
     rules = [
-        rule("py_library", "library", srcs=library, imports=["."]),
+        rule(
+            "py_library", "library", srcs=library, data=["tff_fedopt/__init__.pyi"], imports=["."]
+        ),
         rule("py_binary", "tff-fedopt", srcs=[entry], main=entry, deps=[":library"]),
     ]
     experiments = sources("experiments/*.py")

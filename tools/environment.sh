@@ -54,7 +54,8 @@ pin() {
     --python-version "$PYTHON" --python-platform x86_64-manylinux_2_31)"
   printf '%s\n' "# Made by \`make requirements\`. Install with --no-deps: TFF's own pins cannot be met." \
     "$pins" >requirements.txt
-  grep --only-matching --extended-regexp '[a-z-]+==[0-9.]+' tff_fedopt/installation.py >>requirements.txt
+  grep --only-matching --extended-regexp '[a-z-]+==[0-9.]+' tff_fedopt/support/installation.py \
+    >>requirements.txt
 }
 
 peers() {

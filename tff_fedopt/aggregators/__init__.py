@@ -1,4 +1,7 @@
-"""`tff.aggregators` factories."""
+"""Means of clients' updates, as `tff.aggregators` factories.
+
+It may import `support`.
+"""
 
 from tff_fedopt.aggregators.normalised import (
     FedNovaFactory,

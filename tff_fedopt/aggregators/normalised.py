@@ -7,10 +7,9 @@ from typing import Any, ClassVar
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_fedopt import tensors
 from tff_fedopt.aggregators.weighted import Factory, create_weighted
-
-local = tff.tensorflow.computation
+from tff_fedopt.support import tensors
+from tff_fedopt.support.tensors import local
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +66,16 @@ class NormalisingFactory(tff.aggregators.WeightedAggregationFactory):
 
 
 class FedNovaFactory(NormalisingFactory):
-    """FedNova (Wang et al., 2020): `mean(a_i) * mean(d_i / a_i)`, with `a_i` a number."""
+    """FedNova: `mean(a_i) * mean(d_i / a_i)`, with `a_i` a number.
+
+    Wang et al., 2020: https://arxiv.org/abs/2007.07481
+
+    Args:
+      inner: takes the mean of the normalised updates; by default the weighted mean.
+
+    Example:
+      >>> mean = tff_fedopt.aggregators.FedNovaFactory(tff_fedopt.aggregators.robust())
+    """
 
     per_coordinate = False
 
@@ -82,11 +90,29 @@ class FedNovaFactory(NormalisingFactory):
 
 
 class LocalCorrectionFactory(NormalisingFactory):
-    """Local correction (Wang et al., 2021): `mean(d_i / N_i)`, coordinate by coordinate."""
+    """Local correction: `mean(d_i / N_i)`, coordinate by coordinate.
+
+    Wang et al., 2021: https://arxiv.org/abs/2106.02305
+
+    Args:
+      inner: takes the mean of the normalised updates; by default the weighted mean.
+
+    Example:
+      >>> mean = tff_fedopt.aggregators.LocalCorrectionFactory(tff_fedopt.aggregators.robust())
+    """
 
 
 class JointCorrectionFactory(NormalisingFactory):
-    """Joint correction (Wang et al., 2021): `mean(d_i / N_i) / mean(1 / N_i)`."""
+    """Joint correction: `mean(d_i / N_i) / mean(1 / N_i)`.
+
+    Wang et al., 2021: https://arxiv.org/abs/2106.02305
+
+    Args:
+      inner: takes the mean of the normalised updates; by default the weighted mean.
+
+    Example:
+      >>> mean = tff_fedopt.aggregators.JointCorrectionFactory(tff_fedopt.aggregators.robust())
+    """
 
     def summand(self, normaliser: Any) -> Any:
         return tensors.each(tf.math.reciprocal_no_nan, normaliser)

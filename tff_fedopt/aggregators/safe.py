@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow_federated as tff
 
-from tff_fedopt import checks
 from tff_fedopt.aggregators.weighted import Factory
+from tff_fedopt.support import checks
 
 _MODES = ("none", "fixed", "adaptive")
 _SMALLEST_COMPRESSED = 256
@@ -24,6 +24,8 @@ def robust(
 ) -> Factory:
     """A weighted mean. With the defaults it is `tff.learning.robust_aggregator()`.
 
+    The adaptive norms are from Andrew et al., 2021: https://arxiv.org/abs/1905.03871
+
     Args:
       zeroing: an update with an entry beyond the norm becomes zero: `none`, `fixed` or `adaptive`.
       zeroing_norm: that norm, or its first estimate; the adaptive one is `2 q + 1`, for the 98th
@@ -32,6 +34,9 @@ def robust(
       clipping_norm: that norm, or its first estimate.
       clipping_quantile: the share of updates that the adaptive norm leaves whole.
       compression_bits: each entry is rounded at random to this many bits, without bias.
+
+    Example:
+      >>> mean = tff_fedopt.aggregators.robust(clipping="fixed", compression_bits=8)
     """
     checks.one_of(_MODES, zeroing=zeroing, clipping=clipping)
     checks.positive(zeroing_norm=zeroing_norm, clipping_norm=clipping_norm)
@@ -67,6 +72,18 @@ def private(
 
     With a `fixed` norm, the noise is `noise_multiplier * clipping_norm / clients_per_round`.
     An `adaptive` norm spends part of the same budget on counting the clipped updates.
+
+    McMahan et al., 2018: https://arxiv.org/abs/1710.06963
+
+    Args:
+      noise_multiplier: the noise on the sum, in clipping norms.
+      clients_per_round: the expected size of a cohort.
+      clipping: `fixed` or `adaptive`.
+      clipping_norm: that norm, or its first estimate.
+      clipping_quantile: the share of updates that the adaptive norm leaves whole.
+
+    Example:
+      >>> mean = tff_fedopt.aggregators.private(1.0, clients_per_round=100, clipping_norm=0.5)
     """
     checks.one_of(_MODES[1:], **{"clipping, under differential privacy,": clipping})
     checks.positive(
@@ -75,10 +92,8 @@ def private(
         clipping_norm=clipping_norm,
     )
     checks.fraction(clipping_quantile=clipping_quantile)
-    factory, settings = (
-        tff.aggregators.DifferentiallyPrivateFactory,
-        (noise_multiplier, clients_per_round, clipping_norm),
-    )
+    factory = tff.aggregators.DifferentiallyPrivateFactory
+    settings = (noise_multiplier, clients_per_round, clipping_norm)
     if clipping == "fixed":
         return factory.gaussian_fixed(*map(float, settings))
     # TFF's own choice, a twentieth of the cohort, leaves a small cohort no budget for its updates.

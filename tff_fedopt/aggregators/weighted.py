@@ -5,14 +5,14 @@ from typing import Any, TypeAlias
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_fedopt import tensors
 from tff_fedopt.aggregators import noise
 from tff_fedopt.errors import InputError
+from tff_fedopt.support import tensors
+from tff_fedopt.support.tensors import local
 
 Factory: TypeAlias = (  # noqa: UP040 (also used as a value)
     tff.aggregators.WeightedAggregationFactory | tff.aggregators.UnweightedAggregationFactory
 )
-local = tff.tensorflow.computation
 
 
 def is_weighted(factory: Factory) -> bool:

@@ -1,1 +1,4 @@
-"""Exported runs. All but `export` and `recording` need only JAX and NumPy."""
+"""Exported runs. All but `export` and `recording` need only JAX and NumPy.
+
+It may import `experiment` and all below that.
+"""

@@ -10,23 +10,24 @@ import numpy as np
 import tqdm
 import tree
 
-from tff_fedopt import files
-from tff_fedopt.assembly.experiment import experiment_for
+from tff_fedopt.backends import contexts
+from tff_fedopt.backends.plan import values
 from tff_fedopt.bundle import main as bundle_main
 from tff_fedopt.bundle.recording import record
 from tff_fedopt.data import stored
 from tff_fedopt.data.clients import Clients
 from tff_fedopt.errors import InputError
-from tff_fedopt.options import Settings
-from tff_fedopt.runtime import backends, values
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment.assembly.experiment import experiment_for
+from tff_fedopt.experiment.cohorts import federation_for
+from tff_fedopt.experiment.rates import RATES
+from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.support import files
+from tff_fedopt.support.options import Settings
 from tff_fedopt.tasks.catalog import TASKS
 from tff_fedopt.training import scoring
-from tff_fedopt.training.federation import federation_for
-from tff_fedopt.training.rates import RATES
 
 _PACKAGE = Path(__file__).parents[1]
-_PURE_PYTHON_NEEDS = ("absl-py", "filelock", "tqdm")
+_PURE_PYTHON_NEEDS = ("absl-py", "filelock", "lazy-loader", "tqdm")
 _RESIDENT_BYTES = 4 << 30
 """Data up to this size is stored plain, and kept on the device. More is compressed."""
 _SAMPLED_CLIENTS = 50
@@ -51,7 +52,7 @@ def export(settings: Settings, folder: Path, chunk_size: int) -> None:
         raise InputError(f"{folder} exists already. Remove it, or name another with --bundle.")
     resolve.require_rates(settings)
     task = TASKS[settings.task].load(settings)
-    with backends.using("threads"), files.replacing(folder) as draft:
+    with contexts.using("threads"), files.replacing(folder) as draft:
         experiment = experiment_for(settings, task)
         process, state = experiment.process, experiment.initial_state
         splits = task.splits()
@@ -73,10 +74,8 @@ def export(settings: Settings, folder: Path, chunk_size: int) -> None:
 
         federation = federation_for(settings, data["train"])
         width, work = min(federation.clients_per_round, chunk_size), federation.local_work
-        epochs, largest = (
-            work.max_epochs or settings.client_epochs_per_round,
-            _largest(data["train"]),
-        )
+        epochs = work.max_epochs or settings.client_epochs_per_round
+        largest = _largest(data["train"])
         blank, assignment = process.initial_client_state(0.0), {"salt": 0, "weight": 0.0}
         cohorts = _cohorts([federation.batches(client, 0, epochs) for client in largest], width)
         calls = [(state, c, [blank] * len(c), [assignment] * len(c)) for c in cohorts]

@@ -9,15 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 
-from tff_fedopt import files
+from tff_fedopt.backends.keys import Keys
 from tff_fedopt.bundle import programs
 from tff_fedopt.data.stored import StoredClients
 from tff_fedopt.errors import InputError
-from tff_fedopt.options import Settings
-from tff_fedopt.runtime.keys import Keys
-from tff_fedopt.training.federation import federation_for
-from tff_fedopt.training.rates import with_rates
-from tff_fedopt.training.run import Experiment
+from tff_fedopt.experiment.cohorts import federation_for
+from tff_fedopt.experiment.rates import with_rates
+from tff_fedopt.experiment.run import Experiment
+from tff_fedopt.support import files
+from tff_fedopt.support.options import Settings
 from tff_fedopt.training.scoring import Scorer
 
 FORMAT = 1
@@ -26,8 +26,6 @@ FORMAT = 1
 class Bundle:
     def __init__(self, folder: Path):
         self._folder, self._manifest = folder, json.loads((folder / "bundle.json").read_text())
-        if self._manifest["format"] > FORMAT:
-            raise InputError(f"{folder} was written by a newer release of tff_fedopt.")
 
     def settings(self, changes: Mapping[str, Any]) -> Settings:
         for name in changes.keys() - self._manifest["settings"].keys():

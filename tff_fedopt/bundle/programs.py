@@ -6,16 +6,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend import backend
 
+from tff_fedopt.backends import gpus
+from tff_fedopt.backends.keys import Keys
+from tff_fedopt.backends.plan import structure
+from tff_fedopt.backends.xla.devices import Devices
+from tff_fedopt.backends.xla.layout import Layout
+from tff_fedopt.backends.xla.runner import Runner, Signature, describe
+from tff_fedopt.backends.xla.staging import Capacity
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.errors import InputError
-from tff_fedopt.runtime import gpus, structure
-from tff_fedopt.runtime.keys import Keys
-from tff_fedopt.runtime.xla.devices import Devices
-from tff_fedopt.runtime.xla.layout import Layout
-from tff_fedopt.runtime.xla.runner import Runner, Signature, describe
-from tff_fedopt.runtime.xla.staging import Capacity
+from tff_fedopt.support.internals import of_jax
 
 
 def first_device(resident_bytes: int) -> Devices:
@@ -31,11 +32,8 @@ def load(folder: Path, devices: Devices, keys: Keys) -> Runner:
         program = programs.get(describe(signature))
         if program is None:
             raise InputError(f"{folder} was not exported for data of these shapes.")
-        options = backend.get_compile_options(1, 1)
-        # StableHLO is stable for years, where `jax.export`'s own format lasts six months.
-        module = (folder / program["file"]).read_bytes()
-        loaded = device.client.compile_and_load(module, [device], options)
-        return lambda *arguments: loaded.execute([arguments[i] for i in program["arguments"]])
+        run = of_jax.compiled((folder / program["file"]).read_bytes(), device)
+        return lambda *arguments: run([arguments[i] for i in program["arguments"]])
 
     layout = Layout(**index["layout"])
     layout.capacities = {

@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import tensorflow_federated as tff
 from jax import export
 
-from tff_fedopt.runtime import gpus, structure
-from tff_fedopt.runtime.keys import Keys
-from tff_fedopt.runtime.xla import packing
-from tff_fedopt.runtime.xla.context import structures_of
-from tff_fedopt.runtime.xla.devices import Devices
-from tff_fedopt.runtime.xla.programs import programs_of
-from tff_fedopt.runtime.xla.runner import Runner, Signature, describe
+from tff_fedopt.backends import gpus
+from tff_fedopt.backends.keys import Keys
+from tff_fedopt.backends.plan import structure
+from tff_fedopt.backends.xla import packing
+from tff_fedopt.backends.xla.context import structures_of
+from tff_fedopt.backends.xla.devices import Devices
+from tff_fedopt.backends.xla.programs import programs_of
+from tff_fedopt.backends.xla.runner import Runner, Signature, describe
 
 PLATFORMS = ("cuda", "cpu")
 """Each has programs of its own: in a shared one the host would choose before every product."""

@@ -1,1 +1,4 @@
-"""The `tff-fedopt` command. Nothing in the package imports it."""
+"""The `tff-fedopt` command: flags in, printed results out.
+
+It may import anything, and TensorFlow only late, so that `--help` answers at once.
+"""

@@ -6,8 +6,8 @@ from pathlib import Path
 from tff_fedopt.bundle.main import Bundle
 from tff_fedopt.cli import flags, train
 from tff_fedopt.cli.startup import run_binary
-from tff_fedopt.settings import resolve, training
-from tff_fedopt.training.rates import RATES
+from tff_fedopt.experiment.rates import RATES
+from tff_fedopt.experiment.settings import resolve, training
 
 OPTIONS = [resolve.OPTIONS[name] for name in RATES]
 OPTIONS += [option for option in training.RUN_OPTIONS if option.name not in ("backend", "threads")]

@@ -6,8 +6,8 @@ Rerun the same command to resume. A flag of one algorithm applies to that one al
 from collections.abc import Sequence
 
 from tff_fedopt.cli import flags, study
-from tff_fedopt.options import Option, counting
-from tff_fedopt.settings.optimization import SERVER_PARTS
+from tff_fedopt.experiment.settings.optimization import SERVER_PARTS
+from tff_fedopt.support.options import Option, counting
 
 _EIGHT = ",".join([*SERVER_PARTS, "fedprox", "scaffold", "fednova"])
 _OWN = [
@@ -33,10 +33,10 @@ def main(arguments: Sequence[str]) -> None:
     tuning = []
     with plan.performer() as perform:
         for name, settings in chosen.items() if own["tune"] else ():
-            standings = compare.tune(settings, own["tune"], plan.seeds[0], plan.folder, perform)
-            settings.update(standings[0].point)
-            tuning += [trial for standing in standings[1:] for trial in standing.trials]
-            print(f"{name}:", *(f"--{k}={v:.3g}" for k, v in standings[0].point.items()))
+            candidates = compare.tune(settings, own["tune"], plan.seeds[0], plan.folder, perform)
+            settings.update(candidates[0].point)
+            tuning += [trial for candidate in candidates[1:] for trial in candidate.trials]
+            print(f"{name}:", *(f"--{k}={v:.3g}" for k, v in candidates[0].point.items()))
         trials = compare.trials_of(chosen, plan.seeds, plan.folder)
         perform(trials)
     print(plan.report(trials, tuning))

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tff_fedopt.cli import flags
-from tff_fedopt.options import Option
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.support.options import Option
 from tff_fedopt.tasks.catalog import TASKS
 
 _FIGURE = Option("figure", str, "runs/TASK_clients.png", "Where to save the picture.")

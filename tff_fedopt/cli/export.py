@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tff_fedopt.cli import flags
-from tff_fedopt.installation import import_tff
-from tff_fedopt.options import Option, counting
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.support.installation import import_tff
+from tff_fedopt.support.options import Option, counting
 
 _BUNDLE = Option("bundle", str, "runs/bundles/EXPERIMENT_NAME", "The folder to make.")
 _CHUNK = Option("chunk_size", int, 64, "Clients at once; lower it if memory runs out.", counting)

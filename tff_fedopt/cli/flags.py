@@ -7,7 +7,7 @@ from typing import Any
 from absl import flags
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.options import Option
+from tff_fedopt.support.options import Option
 
 HELP = {"-h", "--help", "--helpfull", "--helpshort"}
 _DEFINE: dict[type, Any] = {

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tff_fedopt.cli import flags
 from tff_fedopt.errors import InputError
-from tff_fedopt.options import Option, counting
+from tff_fedopt.support.options import Option, counting
 
 TABLE_OPTIONS = [
     Option("metric", str, None, "By default accuracy, if there is one."),

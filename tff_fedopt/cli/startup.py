@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from tff_fedopt.errors import DivergedError, InputError
-from tff_fedopt.training.interrupts import interrupt
+from tff_fedopt.experiment.interrupts import interrupt
 
 _DISK_ADVICE = {
     **dict.fromkeys(

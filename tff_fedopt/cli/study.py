@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tff_fedopt import checks
 from tff_fedopt.cli import flags, report
-from tff_fedopt.options import Option, counting
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.support import checks
+from tff_fedopt.support.options import Option, counting
 
 if TYPE_CHECKING:
     from tff_fedopt.studies.cluster import Perform

@@ -8,11 +8,11 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from tff_fedopt import checks
 from tff_fedopt.cli import flags, study
 from tff_fedopt.errors import DivergedError, InputError
-from tff_fedopt.options import Option, counting
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.support import checks
+from tff_fedopt.support.options import Option, counting
 
 _OWN = [
     Option("vary", list, None, "NAME=A,B,C, or a log-uniform NAME=LOW..HIGH. Repeat it."),
@@ -58,14 +58,14 @@ def main(arguments: Sequence[str]) -> None:
             criterion=own["choose_by"],
         )
         if axes:
-            standings = judge(search.points(axes, own["random_points"]))
+            candidates = judge(search.points(axes, own["random_points"]))
         else:
-            standings = climb.climb(plan.given, judge)
-            axes = climb.axes_of(standings)
-        best = standings[0]
+            candidates = climb.climb(plan.given, judge)
+            axes = climb.axes_of(candidates)
+        best = candidates[0]
         perform(best.trials, save_model=True)
     rows: list[list[Any]] = [[*best.point, "status", "rounds", best.criterion, "run"]]
-    for s in standings:
+    for s in candidates:
         point = map(tables.as_cell, s.point.values())
         rows.append([*point, s.status, s.rounds, s.loss, s.trials[0].settings.experiment_name])
     tables.write(plan.folder / "sweep.csv", rows)
@@ -75,7 +75,7 @@ def main(arguments: Sequence[str]) -> None:
         )
     trials = [
         [trial for s in group for trial in s.trials]
-        for group in (standings[:_SHOWN], standings[_SHOWN:])
+        for group in (candidates[:_SHOWN], candidates[_SHOWN:])
     ]
     print(plan.report(*trials))
     print(

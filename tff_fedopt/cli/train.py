@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tff_fedopt.cli import flags
-from tff_fedopt.installation import import_tff
-from tff_fedopt.options import Settings
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.support.installation import import_tff
+from tff_fedopt.support.options import Settings
 
 OPTIONS = list(resolve.OPTIONS.values())
 
@@ -24,36 +24,21 @@ def main(arguments: Sequence[str]) -> None:
 def train(given: Mapping[str, Any], renamed: Callable[[str], str] = str) -> None:
     def prepare(settings: Settings) -> Any:
         import_tff()
-        from tff_fedopt.assembly import experiment
+        from tff_fedopt.experiment.assembly import experiment
 
         return experiment.prepare(settings)
 
-    run_and_report(_with_its_model(resolve.resolve(given)), prepare, renamed)
-
-
-def _with_its_model(settings: Settings) -> Settings:
-    """A run that began with a task's default model keeps it, whatever the default is now."""
-    from tff_fedopt.training.checkpoints import Checkpoints
-    from tff_fedopt.training.outputs import Outputs
-
-    if "model" not in settings or "model" in settings.given:
-        return settings
-    outputs = Outputs(Path(settings.root_output_dir), settings.experiment_name)
-    checkpoint = Checkpoints(outputs.checkpoints).latest()
-    if not checkpoint or "model" in checkpoint.notes.get("given", ()):
-        return settings
-    model = checkpoint.notes["settings"].get("model", settings.model)
-    return Settings({**settings, "model": model}, settings.given)
+    run_and_report(resolve.resolve(given), prepare, renamed)
 
 
 def run_and_report(
     settings: Settings, prepare: Callable[[Settings], Any], renamed: Callable[[str], str] = str
 ) -> None:
-    from tff_fedopt.training import run
-    from tff_fedopt.training.outputs import Outputs
+    from tff_fedopt.experiment import run
+    from tff_fedopt.experiment.outputs import Outputs
 
-    def announced() -> run.Experiment:
-        experiment = prepare(settings)
+    def announced(resumed: Settings) -> run.Experiment:
+        experiment = prepare(resumed)
         facts = experiment.facts()
         print("Data: {data}.\nBackend: {backend} ({device}).".format_map(facts), file=sys.stderr)
         if "privacy" in facts:

@@ -1,4 +1,7 @@
-"""What a client does in a round: one local solver, and corrections to it."""
+"""What a client does in a round: one local solver, and corrections to it.
+
+It may import `optimizers`, `schedules`, `model_view`, `graphs` and `support`.
+"""
 
 from tff_fedopt.client_work.corrections import Client, Correction, LocalStep, Outcome, Server
 from tff_fedopt.client_work.mime import Mime, MimeLite

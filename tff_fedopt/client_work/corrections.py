@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
-type Tensors = list[tf.Tensor]
+from tff_fedopt.support.tensors import Tensors
 
 
 class Server(NamedTuple):
@@ -52,6 +52,12 @@ class Correction:
 
     `specs` describes the trainable weights. A client that is left out of a round keeps its state
     and sends no message.
+
+    Example:
+      >>> class Halved(tff_fedopt.client_work.Correction):
+      ...     name = "halved"
+      ...     def correct(self, memory, step):
+      ...         return [gradient / 2 for gradient in step.gradients]
     """
 
     name: ClassVar[str]

@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedopt import tensors
 from tff_fedopt.client_work.corrections import Client, Correction, Outcome, Server
+from tff_fedopt.support import tensors
 
 
 class Diagnostics(Correction):

@@ -5,16 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedopt import tensors
-from tff_fedopt.client_work.corrections import (
-    Client,
-    Correction,
-    LocalStep,
-    Outcome,
-    Server,
-    Tensors,
-)
+from tff_fedopt.client_work.corrections import Client, Correction, LocalStep, Outcome, Server
 from tff_fedopt.optimizers import Optimizer, check_optimizer
+from tff_fedopt.support import tensors
+from tff_fedopt.support.tensors import Tensors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +17,14 @@ class MimeLite(Correction):
 
     The server advances it with the cohort's mean full gradient at its own weights, so its moments
     are those of true gradients. The client's rate multiplies `base`'s, which is usually 1.
+
+    Karimireddy et al., 2021: https://arxiv.org/abs/2008.03606
+
+    Args:
+      base: any `tff.learning.optimizers.Optimizer`.
+
+    Example:
+      >>> corrections = [tff_fedopt.client_work.MimeLite(tff_fedopt.optimizers.sgd(1.0, 0.9))]
     """
 
     base: Optimizer
@@ -52,7 +54,16 @@ class MimeLite(Correction):
 
 
 class Mime(MimeLite):
-    """MimeLite on `gradient(y) - gradient(x) + c`, with `c` the cohort's mean full gradient."""
+    """MimeLite on `gradient(y) - gradient(x) + c`, with `c` the cohort's mean full gradient.
+
+    Karimireddy et al., 2021: https://arxiv.org/abs/2008.03606
+
+    Args:
+      base: any `tff.learning.optimizers.Optimizer`.
+
+    Example:
+      >>> corrections = [tff_fedopt.client_work.Mime(tff_fedopt.optimizers.sgd(1.0, 0.9))]
+    """
 
     needs_cohort_gradient = True
     reduces_variance = True

@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_fedopt import tensors
 from tff_fedopt.client_work.weighting import Weighting
 from tff_fedopt.graphs.randomness import fold_in
-from tff_fedopt.model_view import ModelView
+from tff_fedopt.model_view.view import ModelView
+from tff_fedopt.support import tensors
 
 
 def over_batches(
@@ -65,7 +65,9 @@ def build_full_gradient(view: ModelView, weighting: Weighting) -> tff.Computatio
 
     def step(carry: Any, batch: Any) -> Any:
         weights, seed, total, count = carry
-        gradients = view.run(weights, view.initial_tallies(), batch, seed, training=True).gradients
+        gradients = view.run(
+            weights, view.initial_metric_state(), batch, seed, training=True
+        ).gradients
         size = weighting.of_batch(batch)
         weighted = tensors.scale([tf.convert_to_tensor(g) for g in gradients], size)
         return weights, fold_in(seed, 0), tensors.each(tf.add, total, weighted), count + size

@@ -7,15 +7,15 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_fedopt import tensors
 from tff_fedopt.client_work import passes
 from tff_fedopt.client_work.corrections import Server
-from tff_fedopt.client_work.solver import Briefing, LocalSolver
+from tff_fedopt.client_work.solver import ClientInputs, LocalSolver
 from tff_fedopt.graphs.randomness import fold_in
 from tff_fedopt.optimizers import scale_learning_rate
 from tff_fedopt.schedules import Schedule
+from tff_fedopt.support import tensors
+from tff_fedopt.support.tensors import local
 
-local = tff.tensorflow.computation
 ASSIGNMENT_TYPE = tff.to_type(OrderedDict(salt=np.int64, weight=np.float32))
 """`salt` varies dropout between clients; a `weight` of NaN means that of the client's batches."""
 
@@ -61,17 +61,17 @@ class ClientWork(tff.templates.MeasuredProcess):
             state: Any, weights: Any, data: Any, client_states: Any, assignments: Any
         ) -> Any:
             given = tff.federated_broadcast(state), weights, client_states, assignments
-            briefings = tff.federated_map(local(self._brief), given)
+            client_inputs = tff.federated_map(local(self._inputs_of), given)
             if any(correction.needs_full_gradient for correction in solver.corrections):
-                briefings = self._with_gradients(briefings, data)
+                client_inputs = self._with_gradients(client_inputs, data)
             solve = passes.over_batches(
-                briefings.type_signature.member,
+                client_inputs.type_signature.member,
                 solver.view.batch_type,
                 solver.start,
                 solver.step,
                 solver.finish,
             )
-            results = tff.federated_map(solve, (briefings, data))
+            results = tff.federated_map(solve, (client_inputs, data))
             sent = results.contribution
             sums = tff.federated_sum(
                 tff.federated_zip((sent.messages, sent.report, results.status))
@@ -117,37 +117,37 @@ class ClientWork(tff.templates.MeasuredProcess):
         states = OrderedDict((c.name, c.client_state(specs)) for c in self.solver.corrections)
         return ClientState(population_weight, states)
 
-    def _with_gradients(self, briefings: Any, data: Any) -> Any:
-        def contribution(briefing: Briefing, gradient: Any, count: tf.Tensor) -> Any:
-            weight = self.solver.weight_of(briefing, count)
+    def _with_gradients(self, client_inputs: Any, data: Any) -> Any:
+        def contribution(inputs: ClientInputs, gradient: Any, count: tf.Tensor) -> Any:
+            weight = self.solver.weight_of(inputs, count)
             return tensors.select(
                 tensors.all_finite(gradient), (tensors.scale(gradient, weight), weight)
             )
 
-        def add(briefing: Briefing, own: Any, cohorts: Any) -> Briefing:
-            return briefing._replace(full_gradient=own, cohort_gradient=cohorts)
+        def add(inputs: ClientInputs, own: Any, cohorts: Any) -> ClientInputs:
+            return inputs._replace(full_gradient=own, cohort_gradient=cohorts)
 
         full_gradient = passes.build_full_gradient(self.solver.view, self.solver.weighting)
-        starts = tff.federated_zip((briefings.weights, briefings.seed))
+        starts = tff.federated_zip((client_inputs.weights, client_inputs.seed))
         gradients, counts = tff.federated_map(full_gradient, (starts, data))
-        mean = briefings.cohort_gradient
+        mean = client_inputs.cohort_gradient
         if self.solver.needs_cohort_gradient:
             total = tff.federated_sum(
-                tff.federated_map(local(contribution), (briefings, gradients, counts))
+                tff.federated_map(local(contribution), (client_inputs, gradients, counts))
             )
             mean = tff.federated_broadcast(
                 tff.federated_map(local(lambda sums: tensors.divide(*sums)), total)
             )
-        return tff.federated_map(local(add), (briefings, gradients, mean))
+        return tff.federated_map(local(add), (client_inputs, gradients, mean))
 
     def _scheduled(self, state: WorkState) -> Any:
         return scale_learning_rate(state.optimizer_hparams, self._schedule, state.rounds)
 
-    def _brief(
+    def _inputs_of(
         self, state: WorkState, weights: Any, client: ClientState, assignment: Any
-    ) -> Briefing:
+    ) -> ClientInputs:
         seed = fold_in(tf.stack([state.seed, assignment["salt"]]), state.rounds)
-        return Briefing(
+        return ClientInputs(
             weights=weights,
             optimizer_hparams=self._scheduled(state),
             correction_hparams=state.correction_hparams,

@@ -6,20 +6,23 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedopt import checks, tensors
-from tff_fedopt.client_work.corrections import (
-    Client,
-    Correction,
-    LocalStep,
-    Outcome,
-    Server,
-    Tensors,
-)
+from tff_fedopt.client_work.corrections import Client, Correction, LocalStep, Outcome, Server
+from tff_fedopt.support import checks, tensors
+from tff_fedopt.support.tensors import Tensors
 
 
 @dataclasses.dataclass(frozen=True)
 class Proximal(Correction):
-    """Adds `strength / 2 * |y - x|^2` to the client's objective, but not to the reported loss."""
+    """Adds `strength / 2 * |y - x|^2` to the client's objective, but not to the reported loss.
+
+    Li et al., 2020: https://arxiv.org/abs/1812.06127
+
+    Args:
+      strength: the paper's mu.
+
+    Example:
+      >>> corrections = [tff_fedopt.client_work.Proximal(0.01)]
+    """
 
     strength: float
     name = "proximal"
@@ -47,6 +50,16 @@ class AdaptiveProximal(Proximal):
     """Raises the strength by `step` when the loss rises; lowers it after `patience` falls in a row.
 
     The loss is the cohort's weighted mean training loss. The strength stays at zero or above.
+
+    Li et al., 2020: https://arxiv.org/abs/1812.06127
+
+    Args:
+      strength: the first mu.
+      step: by how much it changes.
+      patience: the falls in a row that lower it.
+
+    Example:
+      >>> corrections = [tff_fedopt.client_work.AdaptiveProximal(0.0, step=0.1)]
     """
 
     step: float = 0.1

@@ -2,15 +2,9 @@
 
 import tensorflow as tf
 
-from tff_fedopt import checks, tensors
-from tff_fedopt.client_work.corrections import (
-    Client,
-    Correction,
-    LocalStep,
-    Outcome,
-    Server,
-    Tensors,
-)
+from tff_fedopt.client_work.corrections import Client, Correction, LocalStep, Outcome, Server
+from tff_fedopt.support import checks, tensors
+from tff_fedopt.support.tensors import Tensors
 
 
 class Scaffold(Correction):
@@ -20,6 +14,14 @@ class Scaffold(Correction):
     Option 2 sets it to `c_i - c + (x - y) / path_length`, the mean gradient along the way. The
     paper divides by steps times rate, which is the path length of plain SGD; with momentum that
     divisor diverges.
+
+    Karimireddy et al., 2020: https://arxiv.org/abs/1910.06378
+
+    Args:
+      option: 1 or 2.
+
+    Example:
+      >>> corrections = [tff_fedopt.client_work.Scaffold(option=1)]
     """
 
     name = "scaffold"

@@ -7,24 +7,18 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tff_fedopt import tensors
 from tff_fedopt.client_work import touched_rows
-from tff_fedopt.client_work.corrections import (
-    Client,
-    Correction,
-    LocalStep,
-    Outcome,
-    Server,
-    Tensors,
-)
+from tff_fedopt.client_work.corrections import Client, Correction, LocalStep, Outcome, Server
 from tff_fedopt.client_work.path_length import advance_by_coordinate, path_length
 from tff_fedopt.client_work.weighting import Weighting
 from tff_fedopt.graphs.randomness import fold_in
-from tff_fedopt.model_view import ModelView, ModelWeights
+from tff_fedopt.model_view.view import ModelView, ModelWeights
 from tff_fedopt.optimizers import Adaptive, Optimizer, PlainSgd
+from tff_fedopt.support import tensors
+from tff_fedopt.support.tensors import Tensors
 
 
-class Briefing(NamedTuple):
+class ClientInputs(NamedTuple):
     """All that a client has at the start of a round, but its data."""
 
     weights: ModelWeights
@@ -47,7 +41,7 @@ class Progress(NamedTuple):
     paths: Any
     touched: touched_rows.Marks
     damping: tf.Tensor
-    tallies: Tensors
+    metric_state: Tensors
     seed: tf.Tensor
     steps: tf.Tensor
     count: tf.Tensor
@@ -95,20 +89,20 @@ class LocalSolver:
     def _tracks_coordinates(self) -> bool:
         return self.normaliser == "coordinate" and isinstance(self.optimizer, Adaptive)
 
-    def start(self, briefing: Briefing) -> Progress:
+    def start(self, inputs: ClientInputs) -> Progress:
         specs = self.view.specs.trainable
         fresh = self.optimizer.initialize(specs)
-        damping = sum(c.damping(_client(briefing, c).server) for c in self.corrections)
+        damping = sum(c.damping(_client(inputs, c).server) for c in self.corrections)
         moves_all_rows = self.corrections or not isinstance(self.optimizer, PlainSgd)
         return Progress(
-            weights=briefing.weights,
-            optimizer=self.optimizer.set_hparams(fresh, briefing.optimizer_hparams),
-            memories=[c.start(_client(briefing, c)) for c in self.corrections],
+            weights=inputs.weights,
+            optimizer=self.optimizer.set_hparams(fresh, inputs.optimizer_hparams),
+            memories=[c.start(_client(inputs, c)) for c in self.corrections],
             paths=[(zeros, zeros) for zeros in tensors.zeros(specs) if self._tracks_coordinates],
             touched=touched_rows.unmarked(specs, [] if moves_all_rows else self.view.sparse),
             damping=tf.cast(damping, tf.float32),
-            tallies=self.view.initial_tallies(),
-            seed=briefing.seed,
+            metric_state=self.view.initial_metric_state(),
+            seed=inputs.seed,
             steps=tf.constant(0),
             count=tf.zeros([], tf.float64),
             loss_sum=tf.zeros([]),
@@ -119,7 +113,9 @@ class LocalSolver:
 
         def run(at: Tensors) -> Any:
             weights = ModelWeights(at, non_trainable)
-            return self.view.run(weights, progress.tallies, batch, progress.seed, training=True)
+            return self.view.run(
+                weights, progress.metric_state, batch, progress.seed, training=True
+            )
 
         result = run(trainable)
         gradients, trainable = result.gradients, result.trainable
@@ -136,25 +132,25 @@ class LocalSolver:
             weights=ModelWeights(self.view.constrained(trainable), result.non_trainable),
             optimizer=optimizer,
             touched=touched_rows.marked(progress.touched, gradients),
-            tallies=result.tallies,
+            metric_state=result.metric_state,
             seed=fold_in(progress.seed, 0),
             steps=progress.steps + 1,
             count=progress.count + self.weighting.of_batch(batch),
             loss_sum=progress.loss_sum + tf.cast(result.loss, tf.float32),
         )
 
-    def finish(self, briefing: Briefing, progress: Progress) -> LocalResult:
-        before, after = briefing.weights, progress.weights
-        weight, length = self.weight_of(briefing, progress.count), None
+    def finish(self, inputs: ClientInputs, progress: Progress) -> LocalResult:
+        before, after = inputs.weights, progress.weights
+        weight, length = self.weight_of(inputs, progress.count), None
         if self.needs_path_length:
-            hparams, dtype = briefing.optimizer_hparams, before.trainable[0].dtype
+            hparams, dtype = inputs.optimizer_hparams, before.trainable[0].dtype
             length = path_length(self.optimizer, hparams, progress.damping, progress.steps, dtype)
         rows = touched_rows.TouchedRows(progress.touched)
         update = tensors.each(tf.subtract, *map(rows.taken, (before.trainable, after.trainable)))
         outcome = Outcome(update, weight, tensors.divide(progress.loss_sum, progress.steps), length)
         states, messages = OrderedDict(), OrderedDict()
         for c in self.corrections:
-            states[c.name], messages[c.name] = c.finish(_client(briefing, c), outcome)
+            states[c.name], messages[c.name] = c.finish(_client(inputs, c), outcome)
         statistics = [
             _as_float(after.non_trainable[index]) - _as_float(before.non_trainable[index])
             for index in self.view.statistics
@@ -162,10 +158,10 @@ class LocalSolver:
         contribution = Contribution(
             update=outcome.update,
             weight=weight,
-            normaliser=self._normaliser(briefing, progress, length),
+            normaliser=self._normaliser(inputs, progress, length),
             statistics=tensors.scale(statistics, weight),
             messages=messages,
-            report=self.view.report(after, progress.tallies),
+            report=self.view.report(after, progress.metric_state),
         )
         empty = tf.logical_not(progress.count > 0)
         finite = tensors.all_finite([contribution._replace(report=()), progress.loss_sum])
@@ -174,33 +170,35 @@ class LocalSolver:
         sent = tensors.select(valid, contribution)
         return LocalResult(
             sent._replace(update=rows.spread(sent.update, self.view.specs.trainable)),
-            tensors.select(valid, states, briefing.client_states),
+            tensors.select(valid, states, inputs.client_states),
             tensors.each(lambda flag: tf.cast(flag, tf.int32), status),
         )
 
-    def weight_of(self, briefing: Briefing, count: tf.Tensor) -> tf.Tensor:
+    def weight_of(self, inputs: ClientInputs, count: tf.Tensor) -> tf.Tensor:
         return tf.where(
-            tf.math.is_nan(briefing.weight), self.weighting.of_client(count), briefing.weight
+            tf.math.is_nan(inputs.weight), self.weighting.of_client(count), inputs.weight
         )
 
-    def _normaliser(self, briefing: Briefing, progress: Progress, length: tf.Tensor | None) -> Any:
+    def _normaliser(
+        self, inputs: ClientInputs, progress: Progress, length: tf.Tensor | None
+    ) -> Any:
         if self.normaliser == "coordinate":
             lengths: Any = [path[0] for path in progress.paths] or [length] * len(
                 progress.weights.trainable
             )
         else:
             lengths = length if self.normaliser else ()
-        return tensors.divide(lengths, briefing.optimizer_hparams.get("learning_rate", 1.0))
+        return tensors.divide(lengths, inputs.optimizer_hparams.get("learning_rate", 1.0))
 
 
-def _client(briefing: Briefing, correction: Correction) -> Client:
+def _client(inputs: ClientInputs, correction: Correction) -> Client:
     return Client(
-        server_weights=briefing.weights.trainable,
-        server=Server(briefing.correction_hparams, briefing.server_states[correction.name]),
-        state=briefing.client_states[correction.name],
-        population_weight=briefing.population_weight,
-        full_gradient=briefing.full_gradient,
-        cohort_gradient=briefing.cohort_gradient,
+        server_weights=inputs.weights.trainable,
+        server=Server(inputs.correction_hparams, inputs.server_states[correction.name]),
+        state=inputs.client_states[correction.name],
+        population_weight=inputs.population_weight,
+        full_gradient=inputs.full_gradient,
+        cohort_gradient=inputs.cohort_gradient,
     )
 
 

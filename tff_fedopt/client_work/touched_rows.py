@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tff_fedopt.client_work.corrections import Tensors
 from tff_fedopt.graphs import sparse_rows
+from tff_fedopt.support.tensors import Tensors
 
 type Marks = dict[str, tf.Tensor]
 """By the position of such a weight, whether each of its rows has had a gradient."""
@@ -28,8 +28,8 @@ def marked(marks: Marks, gradients: Sequence[Any]) -> Marks:
 
 class TouchedRows:
     def __init__(self, marks: Marks):
-        self._places = {int(index): sparse_rows.at_least(mark) for index, mark in marks.items()}
-        self._rows = {index: places[:, 0] for index, places in self._places.items()}
+        self._indices = {int(index): sparse_rows.at_least(mark) for index, mark in marks.items()}
+        self._rows = {index: indices[:, 0] for index, indices in self._indices.items()}
 
     def taken(self, weights: Tensors) -> Tensors:
         """Each marked weight's touched rows, and the other weights whole."""
@@ -39,10 +39,10 @@ class TouchedRows:
         ]
 
     def spread(self, taken: Tensors, specs: Sequence[tf.TensorSpec]) -> Tensors:
-        """Back in their places among zeros, which a backend need not write out."""
+        """Back at their indices among zeros, which a backend need not write out."""
         return [
-            tf.scatter_nd(self._places[index], rows, specs[index].shape.as_list())
-            if index in self._places
+            tf.scatter_nd(self._indices[index], rows, specs[index].shape.as_list())
+            if index in self._indices
             else rows
             for index, rows in enumerate(taken)
         ]

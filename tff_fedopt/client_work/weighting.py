@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_fedopt import checks
+from tff_fedopt.support import checks
 
 type ClientWeighting = str | tff.learning.ClientWeighting | Callable[[Any], tf.Tensor]
 """`examples`, `tokens`, `uniform`, or a function from a batch to its weight."""

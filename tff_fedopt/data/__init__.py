@@ -1,1 +1,4 @@
-"""Sources of examples, their split into clients, and batching."""
+"""Sources of examples, their split into clients, and batching.
+
+It may import `support`.
+"""

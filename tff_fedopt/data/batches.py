@@ -20,6 +20,10 @@ class Batches:
       arrays: a structure of arrays with one row an example, such as `(x, y)`.
       rows: the rows of all batches, end to end.
       bounds: batch `i` is `rows[bounds[i]:bounds[i + 1]]`.
+
+    Example:
+      >>> [len(x) for x, y in tff_fedopt.Batches.of(clients["a"], batch_size=3)]
+      [3, 1]
     """
 
     arrays: Any
@@ -35,7 +39,14 @@ class Batches:
         epochs: int = 1,
         shuffle: np.random.Generator | None = None,
     ) -> "Batches":
-        """Every row once an epoch; the last batch of an epoch may be short."""
+        """Every row once an epoch; the last batch of an epoch may be short.
+
+        Args:
+          arrays: such as `(x, y)`.
+          batch_size: the most rows in a batch.
+          epochs: passes over the rows.
+          shuffle: draws each epoch's order; without it, rows keep theirs.
+        """
         sizes = {len(array) for array in tree.flatten(arrays)}
         if len(sizes) != 1 or batch_size < 1:
             raise InputError(

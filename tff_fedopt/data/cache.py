@@ -7,7 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from tff_fedopt import files
+from tff_fedopt.support import files
 
 _FORMAT = 2
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import tree
 
-from tff_fedopt import aligned
 from tff_fedopt.data import lasting
+from tff_fedopt.errors import InputError
+from tff_fedopt.support import aligned
 
 
 class Clients(abc.ABC):
@@ -55,6 +56,10 @@ class ArrayClients(Clients):
         present, sizes = np.unique(owners[rows], return_counts=True)
 
         def take(array: np.ndarray) -> np.ndarray:
+            if len(array) != len(owners):  # which `clip` would hide
+                raise InputError(
+                    f"There are {len(owners)} examples, but an array has {len(array)}."
+                )
             place = aligned.empty((len(rows), *array.shape[1:]), array.dtype)
             return array.take(rows, 0, place, mode="clip")  # the default mode makes a second copy
 

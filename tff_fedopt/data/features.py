@@ -10,7 +10,7 @@ from tff_fedopt.errors import InputError
 
 @dataclasses.dataclass(frozen=True)
 class Feature:
-    """`values` are numbers, NaN where missing; or places among `categories`."""
+    """`values` are numbers, NaN where missing; or indices among `categories`."""
 
     name: str
     values: np.ndarray
@@ -59,7 +59,7 @@ class Encoding:
         return len(self.scales) + sum(map(len, self.vocabularies.values()))
 
     def compact(self, table: Table) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's numbers, and the places of its ones; `width` stands for none."""
+        """Each row's numbers, and the indices of its ones; `width` stands for none."""
         features = {feature.name: feature for feature in table.features}
         rows = len(table.features[0].values)
         numbers = np.empty((rows, len(self.scales)), np.float32)
@@ -68,10 +68,10 @@ class Encoding:
         ones, offset = np.empty((rows, len(self.vocabularies)), np.int32), len(self.scales)
         for index, (name, vocabulary) in enumerate(self.vocabularies.items()):
             place = {category: offset + rank for rank, category in enumerate(vocabulary)}
-            places = np.array(
+            indices = np.array(
                 [place.get(c, self.width) for c in np.asarray(features[name].categories)]
             )
-            ones[:, index], offset = places[features[name].values], offset + len(vocabulary)
+            ones[:, index], offset = indices[features[name].values], offset + len(vocabulary)
         return numbers, ones
 
     def ones_of(self) -> np.ndarray:

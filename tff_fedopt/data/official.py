@@ -12,9 +12,9 @@ from pathlib import Path
 import filelock
 import tqdm
 
-from tff_fedopt import files
 from tff_fedopt.data.cache import cached
 from tff_fedopt.errors import InputError
+from tff_fedopt.support import files
 
 URL = "https://storage.googleapis.com/tff-datasets-public"
 _TIMEOUT_SECONDS = 30

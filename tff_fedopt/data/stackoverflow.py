@@ -127,9 +127,9 @@ def bags(vocabulary: Sequence[str], tag_vocabulary: Sequence[str]) -> Encode:
         count = tf.reduce_sum(tf.cast(numbers >= 0, tf.float32), axis=1, keepdims=True)
         amounts = tf.math.divide_no_nan(tf.cast(known, tf.float32), count)
         tagged = number_tags(tf.strings.split(tag_text, "|"))
-        places = tf.stack([tf.cast(tagged.value_rowids(), tf.int32), tagged.values], axis=1)
+        indices = tf.stack([tf.cast(tagged.value_rowids(), tf.int32), tagged.values], axis=1)
         shape = [tf.size(records), len(tag_vocabulary) + 1]
-        y = tf.scatter_nd(places, tf.ones_like(tagged.values, tf.float32), shape)[:, :-1]
+        y = tf.scatter_nd(indices, tf.ones_like(tagged.values, tf.float32), shape)[:, :-1]
         return (tf.where(known, numbers, 0), amounts), y
 
     return encode

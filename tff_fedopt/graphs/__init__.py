@@ -1,1 +1,4 @@
-"""Turns TensorFlow graphs into pure dataflow: no variables, no hidden random state."""
+"""Turns TensorFlow graphs into pure dataflow: no variables, no hidden random state.
+
+It may import `support`.
+"""

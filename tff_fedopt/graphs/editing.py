@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tff_fedopt.graphs import nodes
 from tff_fedopt.graphs.nodes import Node
+from tff_fedopt.support.internals.of_tensorflow import INPUT_SHAPES, OUTPUT_SHAPES
 
 
 class Editor:
@@ -44,7 +45,7 @@ class Editor:
             return nodes.parameter_specs(self._function)[names.index(source)]
         node = self._by_name[nodes.producer(source)]
         index, dtypes = nodes.output_index(node, source), nodes.output_dtypes(node)
-        shapes = nodes.shapes_attr(node, "_output_shapes") or [None] * len(dtypes)
+        shapes = nodes.shapes_attr(node) or [None] * len(dtypes)
         return tf.TensorSpec(shapes[index], dtypes[index])
 
     def add(
@@ -110,12 +111,12 @@ class Loop:
         shape = spec.shape.as_proto()
         self.node.input.insert(position, first)
         self.node.attr["T"].list.type.append(dtype)
-        for shapes in ("output_shapes", "_output_shapes"):
+        for shapes in ("output_shapes", OUTPUT_SHAPES):
             self.node.attr[shapes].list.shape.append(shape)
         for function in (self.condition, self.body):
             function.signature.input_arg.add(name=name, type=dtype)
-            function.arg_attr[position].attr["_output_shapes"].list.shape.append(shape)
-            if "_input_shapes" in function.attr:
-                function.attr["_input_shapes"].list.shape.append(shape)
+            function.arg_attr[position].attr[OUTPUT_SHAPES].list.shape.append(shape)
+            if INPUT_SHAPES in function.attr:
+                function.attr[INPUT_SHAPES].list.shape.append(shape)
         self.body.signature.output_arg.add(name=name, type=dtype)
         return name, self.outside.output(self.node, position)

@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import tensorflow as tf
 
+from tff_fedopt.support.internals import of_tensorflow
+
 Node: TypeAlias = tf.compat.v1.NodeDef  # noqa: UP040 (also used as a value)
 _LAYER = "_tff_fedopt_layer"
 _OWN_SCOPES = re.compile(r"(while|cond|import|subcomputation|gradients|gradient_tape)(_\d+)*")
@@ -70,7 +72,7 @@ def public_attrs(node: Node) -> dict[str, Any]:
     return {name: value for name, value in node.attr.items() if not name.startswith("_")}
 
 
-def shapes_attr(node: Node, name: str) -> list[tf.TensorShape]:
+def shapes_attr(node: Node, name: str = of_tensorflow.OUTPUT_SHAPES) -> list[tf.TensorShape]:
     if name not in node.attr:
         return []
     return [tf.TensorShape(shape) for shape in node.attr[name].list.shape]
@@ -113,9 +115,7 @@ def parameter_specs(function: Any) -> list[tf.TensorSpec]:
     """The dtype, and what is known of the shape, of each parameter of a FunctionDef."""
     specs = []
     for index, parameter in enumerate(function.signature.input_arg):
-        known = index in function.arg_attr and shapes_attr(
-            function.arg_attr[index], "_output_shapes"
-        )
+        known = index in function.arg_attr and shapes_attr(function.arg_attr[index])
         specs.append(tf.TensorSpec(known[0] if known else None, parameter.type))
     return specs
 

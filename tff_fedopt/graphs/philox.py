@@ -13,11 +13,9 @@ def mixed(a: Any, b: Any, c: Any, d: Any, key_0: Any, key_1: Any) -> tuple[Any, 
     """Four words of 32 bits from a counter and a key, all held as uint64, in JAX or Numba."""
     for _ in range(10):
         first, second = a * _MULTIPLIERS[0], c * _MULTIPLIERS[1]
-        a, b, c, d = (
-            second >> _BITS ^ b ^ key_0,
-            second & _LOW,
-            first >> _BITS ^ d ^ key_1,
-            first & _LOW,
-        )
+        a = second >> _BITS ^ b ^ key_0
+        b = second & _LOW
+        c = first >> _BITS ^ d ^ key_1
+        d = first & _LOW
         key_0, key_1 = key_0 + _KEY_STEPS[0] & _LOW, key_1 + _KEY_STEPS[1] & _LOW
     return a, b, c, d

@@ -15,9 +15,9 @@ from tff_fedopt.graphs.nodes import Node
 from tff_fedopt.graphs.randomness import RANDOM_OPS
 from tff_fedopt.graphs.reductions import Fold, Scan, survey
 from tff_fedopt.graphs.scope import Scope, Value, as_tensor
-from tff_fedopt.graphs.sequences import Tensors
 from tff_fedopt.graphs.variables import VARIABLE_OPS, Cell, on_real_variables, real_variable
 from tff_fedopt.graphs.walker import Walker
+from tff_fedopt.support.tensors import Tensors
 
 _PASS_THROUGH = {"Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "NoOp"}
 _TABLE_NAMING = "container", "shared_name", "use_node_name_sharing"
@@ -115,9 +115,7 @@ class Replay(Walker):
             scope.last_effect = [op]
         else:
             op = build(inputs)
-        for tensor, shape in zip(
-            op.outputs, nodes.shapes_attr(node, "_output_shapes"), strict=False
-        ):
+        for tensor, shape in zip(op.outputs, nodes.shapes_attr(node), strict=False):
             tensor.set_shape(shape)
         return list(op.outputs)
 

@@ -108,8 +108,8 @@ def _first_distinct(draw: Callable[[Any, int], tf.Tensor], count: int) -> list[t
         is_new = tf.scatter_nd((keys % size)[:, None], is_new, [size])
         earlier = tf.cumsum(is_new) - is_new
         is_tried = tf.cast(earlier < count, tf.int32)
-        places = tf.where(is_new * is_tried > 0, earlier, count)
-        found = tf.scatter_nd(places[:, None], ids + 1, [count + 1])[:count] - 1
+        indices = tf.where(is_new * is_tried > 0, earlier, count)
+        found = tf.scatter_nd(indices[:, None], ids + 1, [count + 1])[:count] - 1
         return [block + 1, [found, tries + tf.reduce_sum(is_tried[count:])]]
 
     start = [tf.fill([count], np.int64(-1)), tf.constant(0)]

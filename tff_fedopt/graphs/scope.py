@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from tff_fedopt.graphs import sequences
 from tff_fedopt.graphs.randomness import Randomness
-from tff_fedopt.graphs.sequences import GraphSequence, Tensors
+from tff_fedopt.graphs.sequences import GraphSequence
 from tff_fedopt.graphs.variables import Cell
+from tff_fedopt.support.tensors import Tensors
 
 type Value = tf.Tensor | Cell | GraphSequence
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-type Tensors = list[tf.Tensor]
+from tff_fedopt.support.tensors import Tensors
+
 type Shapes = Sequence[tf.TensorShape]
 type Step = Callable[[tf.Tensor, Tensors, Tensors], Tensors]
 """(index, state, the element's tensors) -> state."""

@@ -9,7 +9,7 @@ _AT_LEAST = "more rows would do"
 
 
 class SparseRows(NamedTuple):
-    places: Any
+    indices: Any
     """Of shape [rows, 1], without repeats."""
     rows: Any
 
@@ -26,7 +26,7 @@ def below(limit: Any, indices: tf.Tensor) -> tf.Tensor:
 
 
 def at_least(marks: tf.Tensor) -> tf.Tensor:
-    """The places of the marked rows; or of all, on a backend that gains nothing from fewer."""
+    """The indices of the marked rows; or of all, on a backend that gains nothing from fewer."""
     return tf.where(tf.raw_ops.PreventGradient(input=marks, message=_AT_LEAST))
 
 
@@ -38,9 +38,9 @@ def is_lower_bound(node: tf.compat.v1.NodeDef) -> bool:
 def of(tensor: Any) -> SparseRows | None:
     if not (isinstance(tensor, tf.Tensor) and tensor.op.type == "ScatterNd"):
         return None
-    places, rows, _ = tensor.op.inputs
-    distinct_rows = places.op.type == "Where" and places.shape[1] == 1
-    return SparseRows(places, rows) if distinct_rows else None
+    indices, rows, _ = tensor.op.inputs
+    distinct_rows = indices.op.type == "Where" and indices.shape[1] == 1
+    return SparseRows(indices, rows) if distinct_rows else None
 
 
 def scaled(tensor: Any, factor: Any) -> tf.Tensor | None:
@@ -48,4 +48,4 @@ def scaled(tensor: Any, factor: Any) -> tf.Tensor | None:
     sparse = of(tensor)
     if sparse is None or factor.shape.rank != 0:
         return None
-    return tf.scatter_nd(sparse.places, sparse.rows * factor, tensor.op.inputs[2])
+    return tf.scatter_nd(sparse.indices, sparse.rows * factor, tensor.op.inputs[2])

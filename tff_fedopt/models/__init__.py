@@ -1,1 +1,4 @@
-"""Keras models, losses and metrics."""
+"""Keras models, losses and metrics, and their files.
+
+It may import `model_view`, `data` and `support`.
+"""

@@ -11,8 +11,8 @@ def _stored(buffer: tf.Tensor, step: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
     return tf.tensor_scatter_nd_update(buffer, tf.reshape(step, [1, 1]), value[None])
 
 
-def run(layer: layers.LSTM, inputs: tf.Tensor, places: tf.Tensor, grid: tf.Tensor) -> tf.Tensor:
-    """The output for each of `inputs`, whose `places` are (step, row) in a `grid` of that shape.
+def run(layer: layers.LSTM, inputs: tf.Tensor, indices: tf.Tensor, grid: tf.Tensor) -> tf.Tensor:
+    """The output for each of `inputs`, whose `indices` are (step, row) in a `grid` of that shape.
 
     Each row must be filled from step 0 without gaps. Keras adds up the recurrent kernel's gradient
     step by step; here it is one product over all tokens.
@@ -21,7 +21,7 @@ def run(layer: layers.LSTM, inputs: tf.Tensor, places: tf.Tensor, grid: tf.Tenso
     units, steps, rows = layer.units, grid[0], grid[1]
 
     def spread(packed: tf.Tensor) -> tf.Tensor:
-        return tf.scatter_nd(places, packed, [steps, rows, packed.shape[1]])
+        return tf.scatter_nd(indices, packed, [steps, rows, packed.shape[1]])
 
     def cell(gates: tf.Tensor) -> list[tf.Tensor]:
         i, f, g, o = tf.split(gates, 4, axis=1)
@@ -60,9 +60,11 @@ def run(layer: layers.LSTM, inputs: tf.Tensor, places: tf.Tensor, grid: tf.Tenso
                 return t - 1, now @ transposed, dc * f, _stored(d_gates, t, now)
 
             start = steps - 1, rest, rest, tf.zeros_like(gates)
-            d_driven = tf.gather_nd(tf.while_loop(lambda t, *_: t >= 0, backward, start)[3], places)
-            return d_driven, tf.matmul(tf.gather_nd(hs, places), d_driven, transpose_a=True)
+            d_driven = tf.gather_nd(
+                tf.while_loop(lambda t, *_: t >= 0, backward, start)[3], indices
+            )
+            return d_driven, tf.matmul(tf.gather_nd(hs, indices), d_driven, transpose_a=True)
 
-        return tf.gather_nd(hs, places + tf.constant([1, 0], places.dtype)), gradient
+        return tf.gather_nd(hs, indices + tf.constant([1, 0], indices.dtype)), gradient
 
     return recur(tf.nn.bias_add(inputs @ kernel, bias), recurrent)

@@ -9,13 +9,14 @@ import keras
 import numpy as np
 from keras import layers
 
-from tff_fedopt import keras_models, plugins
 from tff_fedopt.data.clients import digest
 from tff_fedopt.data.features import Encoding
 from tff_fedopt.errors import InputError
+from tff_fedopt.model_view import keras_models
 from tff_fedopt.models import columns, linear_mlp, objectives
 from tff_fedopt.models.fitted import Fitted, Scaling
 from tff_fedopt.models.model import Model
+from tff_fedopt.support import plugins
 
 type Shape = tuple[int, ...]
 _ROWS_FOR_SCALING = 20_000

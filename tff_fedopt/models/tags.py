@@ -24,9 +24,9 @@ class BagOfWords(layers.Layer):
 
     def call(self, bag: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
         words, amounts = bag
-        places = tf.where(tf.not_equal(amounts, 0))
-        examples, shares = places[:, 0], tf.gather_nd(amounts, places)
-        rows = tf.cast(tf.gather_nd(words, places), tf.int64)
+        indices = tf.where(tf.not_equal(amounts, 0))
+        examples, shares = indices[:, 0], tf.gather_nd(amounts, indices)
+        rows = tf.cast(tf.gather_nd(words, indices), tf.int64)
         shape = tf.stack([tf.shape(words, tf.int64)[0], self.kernel.shape[0]])
 
         @tf.custom_gradient  # TensorFlow's is dense

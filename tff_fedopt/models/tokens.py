@@ -39,7 +39,7 @@ def _on_tokens(*stack: layers.Layer) -> keras.Model:
 class Predictions(NamedTuple):
     lengths: tf.Tensor
     """Of each row. It is first because TFF takes the batch size from the first."""
-    places: tf.Tensor
+    indices: tf.Tensor
     """(row, step) of each input token that is not padding."""
     logits: tf.Tensor
 
@@ -53,15 +53,15 @@ class Packed(keras.Model):
 
     def call(self, tokens: tf.Tensor) -> Predictions:
         real = tf.not_equal(tokens, PADDING)
-        places = tf.cast(tf.where(real), tf.int32)
+        indices = tf.cast(tf.where(real), tf.int32)
         _, embedding, *stack = self.plain.layers
-        value = tf.gather(embedding.embeddings.value, tf.gather_nd(tokens, places))
+        value = tf.gather(embedding.embeddings.value, tf.gather_nd(tokens, indices))
         for layer in stack:
             if isinstance(layer, layers.LSTM):
-                value = lstm.run(layer, value, places[:, ::-1], tf.shape(tokens)[::-1])
+                value = lstm.run(layer, value, indices[:, ::-1], tf.shape(tokens)[::-1])
             else:
                 value = layer(value)
-        return Predictions(tf.math.count_nonzero(real, 1, dtype=tf.int32), places, value)
+        return Predictions(tf.math.count_nonzero(real, 1, dtype=tf.int32), indices, value)
 
 
 def _entries(labels: tf.Tensor) -> tf.Tensor:
@@ -78,11 +78,11 @@ def mean_over_positions(labels: tf.Tensor, predicted: Predictions) -> tf.Tensor:
     Keras repeats a row's last output at its padded steps, and their label is padding, as the last
     one's is. So the last real token stands for them all.
     """
-    rows, steps = tf.unstack(predicted.places, axis=1)
+    rows, steps = tf.unstack(predicted.indices, axis=1)
     lengths = tf.gather(predicted.lengths, rows)
     repeats = tf.where(tf.equal(steps + 1, lengths), tf.shape(labels)[1] - steps, 1)
     weights = tf.cast(repeats, tf.float32) / tf.cast(tf.size(labels), tf.float32)
-    return cross_entropy(predicted.logits, tf.gather_nd(labels, predicted.places), weights)
+    return cross_entropy(predicted.logits, tf.gather_nd(labels, predicted.indices), weights)
 
 
 class TokenCount(keras.metrics.Sum):
@@ -94,7 +94,7 @@ class TokenCount(keras.metrics.Sum):
 
 
 def _hits(skipped: Sequence[int], labels: tf.Tensor, predicted: Predictions) -> tuple[Any, Any]:
-    labels = tf.gather_nd(labels, predicted.places)
+    labels = tf.gather_nd(labels, predicted.indices)
     counted = tf.reduce_all(tf.not_equal(labels[:, None], [PADDING, *skipped]), axis=1)
     return _is_argmax(predicted.logits, labels) & counted, counted
 

@@ -1,1 +1,4 @@
-"""Sweeps, comparisons and reports, made of ordinary runs."""
+"""Sweeps, comparisons and reports, made of ordinary runs.
+
+It may import `experiment` and all below that.
+"""

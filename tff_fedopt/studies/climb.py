@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment.settings import resolve
 from tff_fedopt.studies.search import Axis, Point
-from tff_fedopt.studies.sweep import Standing
+from tff_fedopt.studies.sweep import Candidate
 
 TUNED = ("client_learning_rate", "server_learning_rate")
 _STEPS_A_DECADE = 2
@@ -16,11 +16,11 @@ _MOST_MOVES = 12
 
 
 def climb(
-    given: Mapping[str, Any], judge: Callable[[list[Point]], Sequence[Standing]]
-) -> list[Standing]:
+    given: Mapping[str, Any], judge: Callable[[list[Point]], Sequence[Candidate]]
+) -> list[Candidate]:
     """From the rates of `given` by half decades, until no neighbour is better. Best first."""
     best: Mapping[str, Any] = resolve.resolve(given)
-    tried: list[Standing] = []
+    tried: list[Candidate] = []
     for _ in range(_MOST_MOVES):
         points = [_moved(best, 0, 0), *around(best)]
         fresh = [point for point in points if point not in [s.point for s in tried]]
@@ -38,8 +38,8 @@ def around(point: Mapping[str, Any], *, corners: bool = False) -> list[Point]:
     return [_moved(point, *step) for step in steps if corners or step[0] != step[1]]
 
 
-def axes_of(standings: Sequence[Standing]) -> list[Axis]:
-    return [Axis(name, sorted({s.point[name] for s in standings})) for name in TUNED]
+def axes_of(candidates: Sequence[Candidate]) -> list[Axis]:
+    return [Axis(name, sorted({s.point[name] for s in candidates})) for name in TUNED]
 
 
 def _moved(point: Mapping[str, Any], *steps: int) -> Point:

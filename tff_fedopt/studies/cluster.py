@@ -10,8 +10,8 @@ from typing import Any
 
 import tqdm
 
+from tff_fedopt.backends import gpus
 from tff_fedopt.errors import InputError
-from tff_fedopt.runtime import gpus
 from tff_fedopt.studies import sources
 from tff_fedopt.studies.trial import Trial, stop_trial
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.settings import resolve, training
+from tff_fedopt.experiment.settings import resolve, training
 from tff_fedopt.studies import search
 from tff_fedopt.studies.climb import TUNED
 from tff_fedopt.studies.cluster import Perform
-from tff_fedopt.studies.sweep import Standing, sweep
+from tff_fedopt.studies.sweep import Candidate, sweep
 from tff_fedopt.studies.trial import Trial
 
 _REACH = 10
@@ -46,7 +46,7 @@ def centralised(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def tune(
     given: Mapping[str, Any], budget: int, seed: int, folder: Path, perform: Perform
-) -> list[Standing]:
+) -> list[Candidate]:
     """The starting rates and `budget - 1` random ones around them, best first."""
     start = {name: resolve.resolve(given)[name] for name in TUNED}
     axes = [
@@ -54,10 +54,10 @@ def tune(
         for name, rate in start.items()
     ]
     points = [start, *(search.points(axes, budget - 1) if budget > 1 else [])]
-    standings = sweep(given, points, [seed], folder, perform)
-    for name in search.edges(axes, standings[0].point):
+    candidates = sweep(given, points, [seed], folder, perform)
+    for name in search.edges(axes, candidates[0].point):
         logging.warning("%s: the best %s is at the edge of those tried.", given["algorithm"], name)
-    return standings
+    return candidates
 
 
 def trials_of(

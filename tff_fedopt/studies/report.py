@@ -10,9 +10,9 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tff_fedopt import files
 from tff_fedopt.studies import figures, results
 from tff_fedopt.studies.results import VALIDATION, Run
+from tff_fedopt.support import files
 from tff_fedopt.training.tables import as_cell
 
 _MOST_CURVES = 13

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.settings import parts, resolve
+from tff_fedopt.experiment.settings import parts, resolve
 from tff_fedopt.training.scoring import lower_is_better
 
 VALIDATION = "evaluation/eval/"

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import cachetools
 
-from tff_fedopt.installation import import_tff
-from tff_fedopt.options import Settings
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment.rates import RATES, with_rates
+from tff_fedopt.experiment.run import Experiment
+from tff_fedopt.experiment.settings import resolve
 from tff_fedopt.studies import sources
+from tff_fedopt.support.installation import import_tff
+from tff_fedopt.support.options import Settings
 from tff_fedopt.tasks.catalog import TASKS
 from tff_fedopt.tasks.task import Task
-from tff_fedopt.training.rates import RATES, with_rates
-from tff_fedopt.training.run import Experiment
 
 _KEPT = 4
 _tasks: cachetools.LRUCache[str, Task] = cachetools.LRUCache(_KEPT)
@@ -24,7 +24,7 @@ _OF_EXPERIMENT = [*(name for name in resolve.DECIDING if name not in RATES), "ba
 def experiment(settings: Settings, save_model: bool) -> Experiment:
     """Algorithms share a task, and trials that differ only in their rates an experiment."""
     import_tff()
-    from tff_fedopt.assembly.experiment import prepare
+    from tff_fedopt.experiment.assembly.experiment import prepare
 
     folder = Path(settings.root_output_dir)
     # A task fits some defaults to its data, so it matters which settings the user gave.

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tff_fedopt import seeds
 from tff_fedopt.errors import InputError
+from tff_fedopt.support import seeds
 
 MAX_POINTS = 10_000
 type Point = dict[str, Any]

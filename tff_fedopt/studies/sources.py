@@ -7,9 +7,9 @@ from pathlib import Path
 
 import filelock
 
-from tff_fedopt import files
 from tff_fedopt.errors import InputError
-from tff_fedopt.options import Settings
+from tff_fedopt.support import files
+from tff_fedopt.support.options import Settings
 
 type Stamps = dict[str, str]
 _NAME = "sources.json"
@@ -48,11 +48,7 @@ def _recorded(folder: Path) -> Stamps:
 
 
 def _states(place: Path) -> tuple[tuple[Path, int, int], ...]:
-    found = [
-        path
-        for path in [place, *sorted(place.rglob("[!.]*", recurse_symlinks=True))]
-        if path.is_file()
-    ]
+    found = filter(Path.is_file, [place, *sorted(place.rglob("[!.]*", recurse_symlinks=True))])
     return tuple((path, path.stat().st_size, path.stat().st_mtime_ns) for path in found)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.settings import resolve
+from tff_fedopt.experiment.settings import resolve
 from tff_fedopt.studies.cluster import Perform
 from tff_fedopt.studies.search import Point
 from tff_fedopt.studies.trial import Trial
@@ -17,7 +17,7 @@ _KEEP_ONE_IN = 3
 
 
 @dataclasses.dataclass(frozen=True)
-class Standing:
+class Candidate:
     """How a point did. `loss` is the mean over seeds, and infinite if any of them diverged."""
 
     point: Point
@@ -37,11 +37,11 @@ def sweep(
     *,
     halvings: int = 0,
     criterion: str = "auto",
-) -> list[Standing]:
-    """Every point's last standing, best first. A halving keeps a third, for thrice the rounds."""
+) -> list[Candidate]:
+    """Each point as last judged, best first. A halving keeps a third, for thrice the rounds."""
     total_rounds = max(resolve.resolve({**given, **point}).total_rounds for point in points)
     alive = list(points)
-    stopped: list[Standing] = []
+    stopped: list[Candidate] = []
     for level in range(halvings, -1, -1):
         rounds = math.ceil(total_rounds / _KEEP_ONE_IN**level)
         # Seed by seed, so that a worker's next trial can reuse what it has traced.
@@ -52,24 +52,24 @@ def sweep(
         ]
         results = perform(trials)
         judged_by = _criterion(criterion, results)
-        standings = [
-            _standing(
+        candidates = [
+            _candidate(
                 point, rounds, judged_by, trials[index :: len(alive)], results[index :: len(alive)]
             )
             for index, point in enumerate(alive)
         ]
-        standings.sort(key=lambda standing: standing.loss)
+        candidates.sort(key=lambda candidate: candidate.loss)
         kept = [
-            s for s in standings[: math.ceil(len(alive) / _KEEP_ONE_IN)] if s.status == "finished"
+            s for s in candidates[: math.ceil(len(alive) / _KEEP_ONE_IN)] if s.status == "finished"
         ]
         if not (level and kept):
             break
         halted = [
             dataclasses.replace(s, status="stopped") if s.status == "finished" else s
-            for s in standings[len(kept) :]
+            for s in candidates[len(kept) :]
         ]
-        alive, stopped = [standing.point for standing in kept], halted + stopped
-    return standings + stopped
+        alive, stopped = [candidate.point for candidate in kept], halted + stopped
+    return candidates + stopped
 
 
 def _criterion(chosen: str, results: Sequence[Mapping[str, Any]]) -> str:
@@ -81,14 +81,14 @@ def _criterion(chosen: str, results: Sequence[Mapping[str, Any]]) -> str:
     return chosen
 
 
-def _standing(
+def _candidate(
     point: Point,
     rounds: int,
     criterion: str,
     trials: Sequence[Trial],
     results: Sequence[Mapping[str, Any]],
-) -> Standing:
+) -> Candidate:
     loss = statistics.fmean(result.get(criterion, math.inf) for result in results)
     if not math.isfinite(loss):
-        return Standing(point, rounds, criterion, math.inf, "diverged", trials)
-    return Standing(point, rounds, criterion, loss, "finished", trials)
+        return Candidate(point, rounds, criterion, math.inf, "diverged", trials)
+    return Candidate(point, rounds, criterion, loss, "finished", trials)

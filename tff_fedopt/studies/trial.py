@@ -14,15 +14,15 @@ from typing import Any
 import filelock
 import numpy as np
 
-from tff_fedopt import files, plugins
 from tff_fedopt.data.clients import digest
 from tff_fedopt.errors import DivergedError
-from tff_fedopt.options import Settings
-from tff_fedopt.settings import parts, resolve
+from tff_fedopt.experiment import run
+from tff_fedopt.experiment.interrupts import Interrupted
+from tff_fedopt.experiment.outputs import Outputs
+from tff_fedopt.experiment.settings import parts, resolve
 from tff_fedopt.studies import reuse
-from tff_fedopt.training import run
-from tff_fedopt.training.interrupts import Interrupted
-from tff_fedopt.training.outputs import Outputs
+from tff_fedopt.support import files, plugins
+from tff_fedopt.support.options import Settings
 
 _running: dict[Path, tuple[threading.Event, threading.Event]] = {}
 _LAST_SHARE = 0.1
@@ -86,7 +86,7 @@ class Trial:
                 summary = run.run(
                     settings,
                     outputs,
-                    lambda: reuse.experiment(settings, save_model),
+                    lambda resumed: reuse.experiment(resumed, save_model),
                     quiet=True,
                     stop=stop,
                 )

@@ -1,1 +1,4 @@
-"""A task is data, a model, metrics and tuned settings. None imports TensorFlow until loaded."""
+"""A task is data, a model, metrics and presets. None imports TensorFlow until it is loaded.
+
+It may import `models`, `data` and `support`.
+"""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.options import Option, Settings, counting
+from tff_fedopt.support.options import Option, Settings, counting
 from tff_fedopt.tasks import paper
 from tff_fedopt.tasks.task import Task, TaskKind
 

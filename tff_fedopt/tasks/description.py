@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tff_fedopt import files
 from tff_fedopt.errors import InputError
+from tff_fedopt.support import files
 from tff_fedopt.tasks.task import Task
 
 _CLIENTS_SHOWN = 100

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tff_fedopt.data.examples import Examples
-from tff_fedopt.options import Settings
+from tff_fedopt.support.options import Settings
 from tff_fedopt.tasks import pooled
 from tff_fedopt.tasks.task import Presets, Task, TaskKind, rates
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tff_fedopt.data.clients import MappedClients
-from tff_fedopt.options import Option, Settings
+from tff_fedopt.support.options import Option, Settings
 from tff_fedopt.tasks import paper
 from tff_fedopt.tasks.task import Task, TaskKind
 

@@ -2,7 +2,7 @@
 
 import string
 
-from tff_fedopt.options import Option, Settings
+from tff_fedopt.support.options import Option, Settings
 from tff_fedopt.tasks import paper
 from tff_fedopt.tasks.task import Presets, Task, TaskKind, rates
 

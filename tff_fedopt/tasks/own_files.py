@@ -6,10 +6,10 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from tff_fedopt import checks
 from tff_fedopt.data.examples import Examples
 from tff_fedopt.errors import InputError
-from tff_fedopt.options import Option, Settings, counting
+from tff_fedopt.support import checks
+from tff_fedopt.support.options import Option, Settings, counting
 from tff_fedopt.tasks import pooled
 from tff_fedopt.tasks.task import Presets, Task, TaskKind, rates
 

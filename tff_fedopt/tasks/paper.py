@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from tff_fedopt import files
 from tff_fedopt.data import official
 from tff_fedopt.data.clients import Clients
-from tff_fedopt.options import Option, Settings, operational
+from tff_fedopt.support import files
+from tff_fedopt.support.options import Option, Settings, operational
 from tff_fedopt.tasks.task import Presets, rates
 
 FILE_OPTIONS = operational(

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tff_fedopt import checks, seeds
 from tff_fedopt.data import holdout, partition
 from tff_fedopt.data.clients import ArrayClients, Clients, MappedClients
 from tff_fedopt.data.examples import Examples
 from tff_fedopt.data.features import Encoding, Table, packed
 from tff_fedopt.errors import InputError
-from tff_fedopt.options import Option, Settings, counting, only, when
+from tff_fedopt.support import checks, seeds
+from tff_fedopt.support.options import Option, Settings, counting, only, when
 from tff_fedopt.tasks.task import Presets, Task, rates
 
 if TYPE_CHECKING:

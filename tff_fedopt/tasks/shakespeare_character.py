@@ -1,6 +1,6 @@
 """Predicting the next character of Shakespeare's plays."""
 
-from tff_fedopt.options import Option, Settings, counting
+from tff_fedopt.support.options import Option, Settings, counting
 from tff_fedopt.tasks import paper
 from tff_fedopt.tasks.task import Task, TaskKind
 

@@ -1,6 +1,6 @@
 """Predicting a Stack Overflow post's tags from a bag of its words."""
 
-from tff_fedopt.options import Option, Settings, counting
+from tff_fedopt.support.options import Option, Settings, counting
 from tff_fedopt.tasks import paper
 from tff_fedopt.tasks.task import Task, TaskKind
 

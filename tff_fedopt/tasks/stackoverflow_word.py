@@ -1,6 +1,6 @@
 """Predicting the next word of Stack Overflow's sentences."""
 
-from tff_fedopt.options import Option, Settings, counting
+from tff_fedopt.support.options import Option, Settings, counting
 from tff_fedopt.tasks import paper
 from tff_fedopt.tasks.task import Task, TaskKind
 
@@ -19,10 +19,8 @@ def _load(settings: Settings) -> Task:
     from tff_fedopt.models import tokens
 
     files, options = paper.official_files(settings), settings.group("stackoverflow_word_")
-    words, buckets = (
-        stackoverflow.words(files, options["vocab_size"]),
-        options["num_out_of_vocab_buckets"],
-    )
+    words = stackoverflow.words(files, options["vocab_size"])
+    buckets = options["num_out_of_vocab_buckets"]
     encode = stackoverflow.sentences(words, options["sequence_length"], buckets)
     train, validation, test = stackoverflow.load(files, encode, words)
     *unknown, _, end = range(len(words) + 1, len(words) + buckets + 3)

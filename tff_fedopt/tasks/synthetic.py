@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tff_fedopt import checks, seeds
 from tff_fedopt.data.examples import Examples, check_size
-from tff_fedopt.options import Option, Settings, counting
+from tff_fedopt.support import checks, seeds
+from tff_fedopt.support.options import Option, Settings, counting
 from tff_fedopt.tasks import pooled
 from tff_fedopt.tasks.task import Task, TaskKind, rates
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from tff_fedopt.data.clients import Clients
 from tff_fedopt.models.model import Model
-from tff_fedopt.options import Option, Settings
+from tff_fedopt.support.options import Option, Settings
 
 type Presets = Mapping[str, Mapping[str, Any]]
 """Settings by algorithm; those under `all` apply to every one."""

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tree
 
-from tff_fedopt import files
 from tff_fedopt.errors import InputError
+from tff_fedopt.support import files
 from tff_fedopt.training.client_store import ClientStore
 
 FORMAT = 1

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tff_fedopt import checks, seeds
 from tff_fedopt.errors import InputError
+from tff_fedopt.support import checks, seeds
 
 
 class Job(NamedTuple):
@@ -26,6 +26,9 @@ class LocalWork:
       max_steps: a cap on batches; or a mapping from client ids to their caps.
       straggler_fraction: this share of each cohort does from 1 to `epochs - 1` epochs.
       drop_stragglers: leave those clients out instead.
+
+    Example:
+      >>> local_work = tff_fedopt.LocalWork(epochs=5, straggler_fraction=0.5)
     """
 
     epochs: int | Mapping[Any, int] = 1

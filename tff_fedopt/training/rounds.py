@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tree
 
+from tff_fedopt.backends.keys import Keys
 from tff_fedopt.errors import InputError
-from tff_fedopt.runtime.keys import Keys
 from tff_fedopt.training.client_store import ClientStore
 from tff_fedopt.training.federation import Federation
 

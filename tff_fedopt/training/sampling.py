@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tff_fedopt import checks, seeds
 from tff_fedopt.errors import InputError
+from tff_fedopt.support import checks, seeds
 
 _MODULUS, _MULTIPLIER = 2**31 - 1, 16807
 
@@ -29,6 +29,9 @@ class Sampling:
       rounds_per_turn: how long each turn lasts.
       secret: draw from the system's entropy and not the seed. By default a private process
         does, and then so does its noise.
+
+    Example:
+      >>> sampling = tff_fedopt.Sampling("size", dropout=0.1)
     """
 
     method: str = "uniform"

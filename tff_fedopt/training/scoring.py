@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tree
 
-from tff_fedopt import seeds
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.data.clients import Clients
+from tff_fedopt.support import seeds
 from tff_fedopt.training import tables
 
 _BATCH_SIZE = 100

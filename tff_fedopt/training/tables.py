@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tff_fedopt import files
+from tff_fedopt.support import files
 
 type Row = Mapping[str, Any]
 

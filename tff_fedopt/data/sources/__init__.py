@@ -1,1 +1,4 @@
-"""Readers of users' files. Each gives `Examples`."""
+"""Readers of users' files. Each gives `Examples`.
+
+It may import `data` and `support`.
+"""

@@ -1,1 +1,0 @@
-"""From settings to the objects that a run needs."""

@@ -1,0 +1,4 @@
+"""A computation as passes over the cohort, whichever backend then runs them.
+
+It may import no backend.
+"""

@@ -1,0 +1,163 @@
+"""A plan's steps fused into the few graphs that a backend runs."""
+
+import dataclasses
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tff_fedopt.backends.plan import tracing, values
+from tff_fedopt.backends.plan.planner import Plan
+from tff_fedopt.backends.plan.steps import Aggregate, Slot, Step, needs_of
+from tff_fedopt.graphs import sparse_rows
+from tff_fedopt.graphs.randomness import Randomness
+from tff_fedopt.graphs.scope import Scope, Value
+
+
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    """`feeds` are a key, (call, client's position, entropy), and then the inputs' placeholders."""
+
+    graph: tf.Graph
+    feeds: list[tf.Tensor]
+    fetches: list[tf.Tensor]
+    sequences: dict[int, Any]
+    sparse: list[int]
+    """The outputs that are only some rows. Their indices are the last fetches."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Segment:
+    inputs: list[Slot]
+    outputs: list[Slot]
+    body: Callable[[Scope, list[Value]], Sequence[Value]]
+
+    def trace(
+        self, fed_sequence: Callable[[int], Any], may_be_sparse: Container[Slot] = ()
+    ) -> Traced:
+        """`fed_sequence(index)` makes a `GraphSequence` with `placeholders` for that input."""
+        with tf.Graph().as_default() as graph:
+            feeds = [values.placeholder(tf.TensorSpec([3], tf.int64))]
+            call, position, entropy = tf.unstack(feeds[0])
+            randomness = Randomness(tf.stack([call, call]), entropy, position, keeps_streams=True)
+            scope = Scope(randomness.in_iteration(position))
+            arguments, sequences = [], {}
+            for index, slot in enumerate(self.inputs):
+                if slot.is_sequence:
+                    sequences[index] = fed_sequence(index)
+                arguments.append(
+                    sequences.get(index) or values.placeholder(values.tensor_spec(slot.type))
+                )
+                feeds += arguments[-1].placeholders if slot.is_sequence else arguments[-1:]
+            made, indices = list(self.body(scope, arguments)), {}
+            for index, slot in enumerate(self.outputs):
+                if slot in may_be_sparse and (sparse := sparse_rows.of(made[index])):
+                    indices[index], made[index] = sparse
+            fetches = [
+                values.to_bytes(tensor) if slot.is_sequence else tf.identity(tensor)
+                for slot, tensor in zip(self.outputs, scope.sealed(made), strict=True)
+            ]
+        return Traced(graph, feeds, [*fetches, *indices.values()], sequences, list(indices))
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """The server's segment, then one pass over the cohort.
+
+    Attributes:
+      terms: the clients' values that are simply added up.
+      accumulate: for the other aggregates, from their totals and a client's values to new totals.
+      initial: the sums of `terms` and then those totals, before the first client.
+      totals: the same, after the last.
+      kept: the clients' outputs that outlive the pass.
+    """
+
+    server: Segment
+    client: Segment
+    terms: list[Slot]
+    accumulate: Segment
+    initial: list[Slot]
+    totals: list[Slot]
+    kept: list[Slot]
+
+    @property
+    def items(self) -> list[Slot]:
+        """The inputs of `accumulate` other than the totals."""
+        return self.accumulate.inputs[len(self.accumulate.outputs) :]
+
+
+def stages_of(plan: Plan) -> list[Stage]:
+    """The fewest passes over the cohort."""
+    groups: list[tuple[list[Step], list[Step], list[Any]]] = []
+    ready_at: dict[Slot, int] = {}
+    for step in plan.steps:
+        index = max((ready_at.get(slot, 0) for slot in step.needs()), default=0)
+        groups.extend(([], [], []) for _ in range(index + 1 - len(groups)))
+        is_aggregate = isinstance(step, Aggregate)
+        groups[index][2 if is_aggregate else step.outputs[0].at_clients].append(step)
+        ready_at.update(dict.fromkeys(step.outputs, index + is_aggregate))
+    stages: list[Stage] = []
+    needed = set(plan.results)
+    for server, client, aggregates in reversed(groups):
+        kept = [slot for step in client for slot in step.outputs if slot in needed]
+        needed.update(needs_of(aggregates))
+        client_segment = _fused(client, needed)
+        needed.update(client_segment.inputs)
+        sums = list(filter(_is_sum, aggregates))
+        others = [step for step in aggregates if step not in sums]
+        stage = Stage(
+            server=_fused(server, needed),
+            client=client_segment,
+            terms=[slot for step in sums for slot in step.inputs],
+            accumulate=_accumulating(others),
+            initial=[slot for step in sums + others for slot in step.initial],
+            totals=[slot for step in sums + others for slot in step.outputs],
+            kept=kept,
+        )
+        needed.update(stage.server.inputs)
+        stages.insert(0, stage)
+    return stages
+
+
+def _is_sum(step: Aggregate) -> bool:
+    """Whether each total, a numeric array of one shape, only has a value like it added."""
+    types = [slot.type for slot in step.outputs]
+    if types != [slot.type for slot in step.inputs] or step.captures():
+        return False
+    if any(
+        s.is_sequence or not tf.TensorShape(s.type.shape).is_fully_defined() for s in step.inputs
+    ):
+        return False
+    segment = _accumulating([step])
+    traced = segment.trace(lambda _: None)
+    feed_of = dict(zip(segment.inputs, traced.feeds[1:], strict=True))
+    adds = [fetch.op.inputs[0].op for fetch in traced.fetches]
+    return all(
+        add.type == "AddV2" and [t.name for t in add.inputs] == [feed_of[s].name for s in pair]
+        for add, *pair in zip(adds, step.outputs, step.inputs, strict=True)
+    )
+
+
+def _fused(steps: Sequence[Step], needed: set[Slot]) -> Segment:
+    inputs = needs_of(steps)
+    outputs = [slot for step in steps for slot in step.outputs if slot in needed]
+
+    def body(scope: Scope, arguments: list[Value]) -> list[Value]:
+        known = tracing.trace(scope, steps, dict(zip(inputs, arguments, strict=True)))
+        return [known[slot] for slot in outputs]
+
+    return Segment(inputs, outputs, body)
+
+
+def _accumulating(aggregates: Sequence[Aggregate]) -> Segment:
+    totals = [slot for step in aggregates for slot in step.outputs]
+    items = dict.fromkeys(slot for step in aggregates for slot in (*step.inputs, *step.captures()))
+
+    def body(scope: Scope, arguments: list[Value]) -> list[Value]:
+        known, results = dict(zip([*totals, *items], arguments, strict=True)), []
+        for step in aggregates:
+            carry, element = [known[s] for s in step.outputs], [known[s] for s in step.inputs]
+            results += tracing.trace_body(scope, step, known, carry, element)
+        return results
+
+    return Segment([*totals, *items], totals, body)

@@ -1,0 +1,112 @@
+"""Products with a large matrix of weights, which is read once, where it lies."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import tensorflow as tf
+from numpy.lib.stride_tricks import as_strided
+
+from tff_fedopt.backends.threads.kernels import tiles
+from tff_fedopt.backends.threads.kernels.tiles import COLUMNS, ROWS
+from tff_fedopt.backends.threads.kernels.vectors import LANES
+from tff_fedopt.support.internals import c_api
+
+_SHORT, _TALL = 48, 240  # rows of the result that are finished together: of weights, or of a batch
+_THINNEST, _THICKEST = 32, 128  # rows of `right` in a block, which stays in a core's first cache
+_SLAB_BYTES = 256_000  # two fit in its second
+_compiled = numba.njit(error_model="numpy")
+
+
+def multiply_add(
+    left: tf.Tensor,
+    right: tf.Tensor,
+    base: tf.Tensor | None = None,
+    scale: tf.Tensor | float = 1.0,
+    *,
+    transposes: tuple[bool, bool] = (False, False),
+    subtract: bool = False,
+) -> tf.Tensor:
+    """`base + scale * (left @ right)`, or minus. `base` is a row, or a whole matrix."""
+    shape = left.shape[int(transposes[0])], right.shape[1 - transposes[1]]
+    return _product(
+        tf.zeros(shape[1]) if base is None else base,
+        left,
+        right,
+        tf.convert_to_tensor(scale),
+        tf.constant([*transposes, subtract]),
+        c_api.reason("Matrix size-incompatible: the shapes in a product do not fit."),
+        results=[shape],
+    )[0]
+
+
+@_compiled
+def _buffer(rows: int) -> np.ndarray:
+    memory = np.empty(rows * COLUMNS + LANES, np.float32)
+    aligned = memory[-np.int64(memory.ctypes.data) // memory.itemsize % LANES :]
+    return aligned[: rows * COLUMNS].reshape(rows, COLUMNS)
+
+
+@_compiled
+def _transpose(result: np.ndarray, source: np.ndarray) -> None:
+    for row in range(0, source.shape[0], LANES):
+        for column in range(0, source.shape[1], LANES):
+            piece = source[row : row + LANES, column : column + LANES]
+            tiles.transpose(result[column:, row:], piece)
+
+
+@_compiled
+def _multiply_add(
+    result: Any, base: Any, scale: Any, left: Any, right: Any, is_transposed: bool
+) -> None:
+    (rows, columns), depth, buffer = result.shape, left.shape[1], _buffer(_THICKEST * is_transposed)
+    makes_weights = rows > depth
+    most_rows = _SHORT if makes_weights else _TALL
+    thickness = _THICKEST
+    if not (is_transposed or makes_weights):
+        thickness = min(max(_SLAB_BYTES // right.strides[0], 2 * rows, _THINNEST), _THICKEST)
+    layers, panels = max(-(-depth // thickness), 1), -(-columns // COLUMNS)
+    for top in range(0, rows, most_rows):
+        height = min(most_rows, rows - top)
+        count = -(-height // ROWS)
+        least, taller = divmod(height, count)
+        # The weights are taken in slabs. The next is fetched evenly over the steps of this one.
+        if makes_weights:
+            size = slab = height * base.strides[0]
+            ahead = np.int64(base[top:].ctypes.data) + slab
+        else:
+            size, slab = right.nbytes, (COLUMNS if is_transposed else thickness) * right.strides[0]
+            ahead = np.int64(right.ctypes.data) + slab
+        pace = size // max(count * panels * depth, 1) + 1
+        for block in range(layers * panels):
+            panel, layer = divmod(block, layers) if is_transposed else divmod(block, panels)[::-1]
+            inner = slice(layer * thickness, (layer + 1) * thickness)
+            across = slice(panel * COLUMNS, (panel + 1) * COLUMNS)
+            if is_transposed:
+                _transpose(buffer, right[across, inner])
+            terms = buffer[:, :] if is_transposed else right[inner, across]
+            so_far, factors = result[:, across] if layer else base[:, across], left[:, inner]
+            start = top
+            for tile in range(count):
+                stop = start + least + (tile < taller)
+                total = result[start:stop, across]
+                tiles.multiply_add(
+                    total, so_far[start:], scale, factors[start:], terms, ahead, pace
+                )
+                start, ahead = stop, ahead + pace * factors.shape[1]
+
+
+@c_api.op
+def _product(_: Any, given: Any) -> None:
+    base, scale = c_api.matrix(given, 0, np.float32), c_api.matrix(given, 3, np.float32)[0, 0]
+    stored, right = c_api.matrix(given, 1, np.float32), c_api.matrix(given, 2, np.float32)
+    transpose_left, transpose_right, subtract = c_api.matrix(given, 4, np.bool_)[0]
+    left = stored.T if transpose_left else stored
+    rows, (depth, columns) = len(left), right.shape[::-1] if transpose_right else right.shape
+    if depth != left.shape[1] or base.shape not in ((1, columns), (rows, columns)):
+        return c_api.refuse(given, 5)
+    flat = c_api.result(given, 0, (rows, columns))
+    if len(flat):
+        base = as_strided(base, (rows, columns), (base.strides[0] * (len(base) > 1), base.itemsize))
+        result, factor = flat.reshape(rows, columns), -scale if subtract else scale
+        _multiply_add(result, base, factor, left, right, transpose_right)

@@ -1,0 +1,113 @@
+"""Pieces of a matrix product that fit in a core's vector registers."""
+
+import itertools
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+
+from tff_fedopt.backends.threads.kernels import vectors
+from tff_fedopt.backends.threads.kernels.vectors import LANES
+
+ROWS, _PARTS = 6, LANES // 4  # the sums fill three quarters of the registers
+COLUMNS = _PARTS * LANES
+_Size = cgutils.intp_t
+
+
+class _Matrix:
+    def __init__(self, context: Any, code: ir.IRBuilder, array_type: Any, value: Any):
+        array = context.make_array(array_type)(context, code, value)
+        self._code, self._data = code, array.data
+        self._strides = cgutils.unpack_tuple(code, array.strides)
+        self.rows, self.columns = cgutils.unpack_tuple(code, array.shape)
+
+    def item(self, *indices: Any) -> Any:
+        """Leave out the column for the start of a row."""
+        place = self._code.bitcast(self._data, cgutils.voidptr_t)
+        for index, stride in zip(indices, self._strides, strict=False):
+            count = _Size(index) if isinstance(index, int) else index
+            place = self._code.gep(place, [self._code.mul(count, stride)])
+        return self._code.bitcast(place, self._data.type)
+
+    def vector(self, row: Any, part: int) -> Any:
+        """A row's items must be adjacent."""
+        return self._code.gep(self.item(row), [_Size(part * LANES)])
+
+    def load(self, row: Any, masks: list[Any]) -> list[Any]:
+        """The row's first vectors, one for each mask."""
+        return [vectors.load(self._code, self.vector(row, n), mask) for n, mask in enumerate(masks)]
+
+
+@vectors.intrinsic
+def multiply_add(
+    _: Any, result: Any, base: Any, scale: Any, left: Any, right: Any, ahead: Any, pace: Any
+) -> Any:
+    """`result[:] = base + scale * (left @ right)`, of at most `ROWS` and `COLUMNS`.
+
+    Each column of `left` also fetches a cache line: at the address `ahead`, then `pace` bytes on.
+    """
+
+    def generate(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        result, base, left, right = (
+            _Matrix(context, code, signature.args[index], values[index]) for index in (0, 1, 3, 4)
+        )
+        scale, ahead, pace = vectors.repeated(code, values[2]), values[5], values[6]
+
+        def tile(rows: int, masks: list[Any]) -> None:
+            cells = itertools.product(range(rows), range(len(masks)))
+            sums = {cell: cgutils.alloca_once_value(code, vectors.VECTOR(None)) for cell in cells}
+            with cgutils.for_range(code, left.columns) as step:
+                vectors.prefetch(code, code.add(ahead, code.mul(step.index, pace)))
+                terms = right.load(step.index, masks)
+                for (row, part), held in sums.items():
+                    if not part:
+                        factor = vectors.repeated(code, code.load(left.item(row, step.index)))
+                    total = vectors.multiply_add(code, factor, terms[part], code.load(held))
+                    code.store(total, held)
+            bases = [base.load(row, masks) for row in range(rows)]
+            for (row, part), held in sums.items():
+                total = vectors.multiply_add(code, scale, code.load(held), bases[row][part])
+                vectors.store(code, total, result.vector(row, part), masks[part])
+
+        # A loop for each number of rows and of vectors. The last of a narrower tile has a mask.
+        edges = [vectors.below(code, start, result.columns) for start in range(0, COLUMNS, LANES)]
+        widths = [*([None] * part + [mask] for part, mask in enumerate(edges)), [None] * _PARTS]
+        is_whole = code.icmp_signed("==", result.columns, _Size(COLUMNS))
+        last_part = code.udiv(code.sub(result.columns, _Size(1)), _Size(LANES))
+        width, done = code.select(is_whole, _Size(_PARTS), last_part), code.append_basic_block()
+        choice = code.switch(code.add(code.mul(width, _Size(ROWS)), result.rows), done)
+        for (number, masks), rows in itertools.product(enumerate(widths), range(1, ROWS + 1)):
+            code.position_at_end(code.append_basic_block())
+            choice.add_case(_Size(number * ROWS + rows), code.block)
+            tile(rows, masks)
+            code.branch(done)
+        code.position_at_end(done)
+        return context.get_dummy_value()
+
+    return types.void(result, base, types.float32, left, right, types.int64, types.int64), generate
+
+
+@vectors.intrinsic
+def transpose(_: Any, result: Any, source: Any) -> Any:
+    """Fills a square of `LANES` rows and columns from a `source` that is no larger."""
+
+    def generate(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        result, source = (
+            _Matrix(context, code, *pair) for pair in zip(signature.args, values, strict=True)
+        )
+        mask, rows = vectors.below(code, 0, source.columns), []
+        for number in map(_Size, range(LANES)):
+            present = code.select(code.icmp_signed("<", number, source.rows), number, _Size(0))
+            rows += source.load(present, [mask])
+        half = LANES // 2
+        for _ in range(half.bit_length()):  # riffling the rows so often transposes them
+            rows = [
+                vectors.shuffled(code, a, b, [start + n // 2 + n % 2 * LANES for n in range(LANES)])
+                for a, b in zip(rows[:half], rows[half:], strict=True)
+                for start in (0, half)
+            ]
+        for index, row in enumerate(rows):
+            vectors.store(code, row, result.vector(index, 0))
+        return context.get_dummy_value()
+
+    return types.void(result, source), generate

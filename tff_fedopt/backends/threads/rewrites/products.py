@@ -1,0 +1,116 @@
+"""The matrix products of dense and recurrent layers."""
+
+import tensorflow as tf
+
+from tff_fedopt.graphs.editing import Editor
+from tff_fedopt.graphs.nodes import Node
+from tff_fedopt.support.internals import of_tensorflow
+
+_FEWEST_WEIGHTS = 40_000  # fewer do not repay loading Numba
+_NARROWEST = 48  # a narrower matrix would leave vector registers mostly empty
+_WORTH_SKIPPING = 1_000_000  # products a row
+
+
+def _products(body: Editor) -> list[Node]:
+    float32 = tf.float32.as_datatype_enum
+    return [node for node in body.nodes if node.op == "MatMul" and node.attr["T"].type == float32]
+
+
+def _transposes(product: Node) -> tuple[bool, bool]:
+    return product.attr["transpose_a"].b, product.attr["transpose_b"].b
+
+
+def _sole_reader(body: Editor, node: Node, op: str, position: int) -> Node | None:
+    """The op that takes the node's output at that position, if the output has no other use."""
+    made = body.output(node)
+    readers = [r for r in body.readers(made) if r.op == op and r.input[position] == made]
+    return readers[0] if readers and body.uses(made) == 1 else None
+
+
+def _scaling(body: Editor, product: Node) -> Node | None:
+    scaling = _sole_reader(body, product, "Mul", 1)
+    return scaling if scaling and body.spec(scaling.input[0]).shape.rank == 0 else None
+
+
+def compile_large(body: Editor) -> bool:
+    """oneDNN copies the weights for each product, which a small batch does not repay.
+
+    Gives whether there were any.
+    """
+    large = [product for product in _products(body) if _is_large(body, product)]
+    for product in large:
+        _compile(body, product)
+    return bool(large)
+
+
+def _is_large(body: Editor, product: Node) -> bool:
+    left, right = (body.spec(source).shape for source in product.input[:2])
+    weights = body.spec(body.output(product)).shape if _transposes(product)[0] else right
+    has_enough = (weights.num_elements() or 0) >= _FEWEST_WEIGHTS and min(weights) >= _NARROWEST
+    return has_enough and left.rank == right.rank == 2
+
+
+def _compile(body: Editor, product: Node) -> None:
+    """With it go a scalar factor, and then a bias or the subtraction from weights."""
+    from tff_fedopt.backends.threads.kernels.products import multiply_add
+
+    chain, sources = [product], {"left": product.input[0], "right": product.input[1]}
+    if scaling := _scaling(body, product):
+        chain.append(scaling)
+        sources["scale"] = scaling.input[0]
+    step, after = _sole_reader(body, chain[-1], "Sub", 1), []
+    bias = _sole_reader(body, chain[-1], "BiasAdd", 0)
+    if step and _is_loop_variable(body, step, product):
+        chain.append(step)
+        sources["base"] = step.input[0]
+        # Once its other readers have run, the weights can be written in place.
+        readers = body.readers(step.input[0])
+        after = [node.name for node in readers if not body.depends(node, product)]
+    elif bias and body.is_parameter(bias.input[1]):
+        chain.append(bias)
+        sources["base"] = bias.input[1]
+
+    def build(*tensors: tf.Tensor) -> tf.Tensor:
+        given = dict(zip(sources, tensors, strict=True))
+        return multiply_add(**given, transposes=_transposes(product), subtract=chain[-1] is step)
+
+    (made,) = body.add(build, list(sources.values()), after)
+    for node in chain:
+        body.replace(node, made)
+
+
+def _is_loop_variable(body: Editor, step: Node, product: Node) -> bool:
+    weights, result = step.input[0], body.output(step)
+    is_carried = body.is_parameter(weights) and body.uses(result) == 1 and not body.readers(result)
+    return is_carried and body.spec(weights) == body.spec(body.output(product))
+
+
+def scale_first(body: Editor) -> None:
+    """`rate * (x' dy)` with the rate applied to the narrower input."""
+    for product in _products(body):
+        if _transposes(product) == (True, False) and (scaling := _scaling(body, product)):
+            rows, columns = body.spec(body.output(product)).shape.with_rank(2)
+            side = 0 if rows and columns and rows < columns else 1
+            (product.input[side],) = body.add(tf.multiply, [scaling.input[0], product.input[side]])
+            body.replace(scaling, body.output(product))
+
+
+def skip_zero_rows(body: Editor) -> None:
+    """For a recurrent layer's loop, in which the rows of sequences that have ended are zero."""
+
+    def product_of_others(x: tf.Tensor, w: tf.Tensor) -> tf.Tensor:
+        indices = tf.where(tf.not_equal(tf.reduce_sum(tf.abs(x), 1), 0))
+        shape = tf.stack([tf.shape(x, tf.int64)[0], w.shape[1]])
+        return tf.scatter_nd(indices, tf.gather_nd(x, indices) @ w, shape)
+
+    for product in _products(body):
+        size = body.spec(product.input[1]).shape.num_elements() or 0
+        if size >= _WORTH_SKIPPING and not any(_transposes(product)):
+            body.replace(product, *body.add(product_of_others, product.input[:2]))
+
+
+def use_onednn(body: Editor) -> None:
+    """oneDNN takes `x' dy` without a transposed copy."""
+    for product in _products(body):
+        if _transposes(product) == (True, False):
+            of_tensorflow.use_onednn_product(product)

@@ -1,0 +1,40 @@
+"""Running sums over a cohort, kept in place."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tff_fedopt.graphs import sparse_rows
+from tff_fedopt.support import aligned
+
+
+class Sums:
+    def __init__(self, initial: Iterable[Any]):
+        self._totals = [_aligned_copy(np.asarray(value)) for value in initial]
+
+    def add(self, terms: Iterable[Any]) -> None:
+        with np.errstate(all="ignore"):
+            for total, term in zip(self._totals, terms, strict=True):
+                if isinstance(term, sparse_rows.SparseRows):
+                    _add_rows(total, term.indices[:, 0], term.rows)
+                else:
+                    total += term
+
+    def result(self) -> list[Any]:
+        return [total[()] for total in self._totals]
+
+
+def _aligned_copy(array: np.ndarray) -> np.ndarray:
+    copy = aligned.empty(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+def _add_rows(total: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> None:
+    if sparse_rows.is_large(total):
+        from tff_fedopt.backends.threads.kernels.changed_rows import add_rows
+
+        add_rows(total, indices, rows)
+    else:
+        total[indices] += rows

@@ -1,0 +1,4 @@
+"""TensorFlow graphs as JAX functions of padded, fixed-shape arrays.
+
+It may import `graphs` and `support`.
+"""

@@ -1,0 +1,290 @@
+"""A run from its first round, or its last checkpoint, to its summary."""
+
+import collections
+import contextlib
+import dataclasses
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import tqdm
+
+from tff_fedopt.backends.keys import Keys
+from tff_fedopt.data.clients import Clients, digest
+from tff_fedopt.errors import DivergedError, InputError
+from tff_fedopt.experiment.interrupts import Interrupted, Interrupts
+from tff_fedopt.experiment.outputs import MetricsLog, Outputs
+from tff_fedopt.experiment.resuming import resumed_settings
+from tff_fedopt.support.options import Settings
+from tff_fedopt.training import best, divergence, scoring, tables
+from tff_fedopt.training.checkpoints import Checkpoint, Checkpoints
+from tff_fedopt.training.federation import Federation
+from tff_fedopt.training.rounds import FinishedRound, Rounds
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """What a run needs of its task, algorithm and backend.
+
+    Attributes:
+      facts: for the summary, such as what the data is.
+      install: makes its backend the current one.
+      assess: from the final weights to more test metrics.
+    """
+
+    process: Any
+    initial_state: Any
+    federation: Federation
+    keys: Keys
+    scorer: scoring.Scorer
+    validation: Clients
+    test: Clients
+    data_fingerprint: str
+    save_model: Callable[[Any, Path], None]
+    facts: Callable[[], dict[str, Any]]
+    install: Callable[[], None] = lambda: None
+    assess: Callable[[Any], dict[str, float]] | None = None
+
+
+def run(
+    settings: Settings,
+    outputs: Outputs,
+    prepare: Callable[[Settings], Experiment],
+    *,
+    quiet: bool = False,
+    stop: threading.Event | None = None,
+) -> dict[str, Any]:
+    """Trains to `total_rounds`, and gives the summary. `prepare` is slow, so refusals go first."""
+    with outputs.owned():
+        checkpoints = Checkpoints(outputs.checkpoints)
+        checkpoint = checkpoints.latest()
+        settings = resumed_settings(checkpoint, settings, outputs)
+        experiment = prepare(settings)
+        experiment.install()
+        if checkpoint and checkpoint.notes["data"] != experiment.data_fingerprint:
+            raise InputError(
+                f"The data has changed since {outputs.checkpoints} was written, or another release "
+                "read it differently. Restore it, or choose another --experiment_name."
+            )
+        with contextlib.ExitStack() as cleanup:
+            training = _Run(settings, experiment, outputs, checkpoints, checkpoint, cleanup, stop)
+            return training.finish(quiet)
+
+
+class _Run:
+    def __init__(
+        self,
+        settings: Settings,
+        experiment: Experiment,
+        outputs: Outputs,
+        checkpoints: Checkpoints,
+        checkpoint: Checkpoint | None,
+        cleanup: contextlib.ExitStack,
+        stop: threading.Event | None,
+    ):
+        self._settings, self._experiment = settings, experiment
+        self._outputs, self._checkpoints = outputs, checkpoints
+        fresh: dict[str, Any] = {"round": 0, "totals": {}, "health": [], "best_round": None}
+        notes = checkpoint.notes if checkpoint else fresh
+        self._totals: dict[str, float] = collections.defaultdict(int, notes["totals"])
+        self._health, self._saved_round = notes["health"], checkpoint and notes["round"]
+        process = experiment.process
+        federation = experiment.federation
+        state = experiment.initial_state
+        store = cleanup.enter_context(contextlib.closing(checkpoints.open_store(checkpoint)))
+        visitors = federation.expected_visitors(settings.total_rounds)
+        store.check_room(visitors, process.client_state_bytes)
+        state = checkpoint.restore(state) if checkpoint else state
+        self._rounds = Rounds(process, federation, store, experiment.keys, state, notes["round"])
+        self._validation_clients = scoring.sample_clients(
+            experiment.validation, settings.num_validation_examples, settings.seed
+        )
+        self._validated: tuple[Any, scoring.Score] | None = None
+        # A run that began without keeping its best model has lost it, and reports its last.
+        self._keeps_best = experiment.facts().get("keeps_best") and "best_round" in notes
+        self._best: best.Best | None = None
+        if checkpoint and notes.get("best_round") is not None:
+            # Scored again, since the validation sample may be another now.
+            weights = checkpoint.restore_best(state.global_model_weights)
+            score = self._score(weights, experiment.validation, self._validation_clients)
+            self._best = best.Best(notes["best_round"], weights, score)
+        self._interrupts = Interrupts(stop)
+        cleanup.enter_context(self._interrupts.held())
+        spent = experiment.facts().get("privacy", {"rounds": settings.total_rounds})
+        if settings.total_rounds > spent["rounds"]:
+            raise InputError(
+                f"Epsilon was worked out for {spent['rounds']} rounds. Export again for more."
+            )
+        outputs.summary.unlink(missing_ok=True)
+        outputs.write_settings(settings)
+        # Round 0's row is written afresh whenever a run starts from there.
+        self._log = cleanup.enter_context(
+            contextlib.closing(MetricsLog(outputs, notes["round"] or -1))
+        )
+
+    def finish(self, quiet: bool) -> dict[str, Any]:
+        try:
+            self._checkpoint()
+            self._train(quiet)
+            self._checkpoint()
+            return self._conclude()
+        except Interrupted:
+            self._checkpoint()
+            raise
+        except DivergedError as error:
+            self._checkpoint()
+            self._summarise(
+                self._rounds.state.global_model_weights, status="diverged", reason=str(error)
+            )
+            raise
+
+    def _train(self, quiet: bool) -> None:
+        settings, rounds = self._settings, self._rounds
+        divergence.check(self._health, rounds.done)
+        if rounds.done == 0:
+            with self._interrupts.allowed():
+                validated = self._validate(rounds.state)
+            self._log.append(0, *validated)
+            self._keep_if_best()
+        bar = tqdm.tqdm(
+            desc=settings.experiment_name,
+            initial=rounds.done,
+            total=settings.total_rounds,
+            unit="round",
+            disable=quiet,
+            mininterval=0.1 if sys.stderr.isatty() else 10,
+        )
+        upcoming = rounds.until(settings.total_rounds)
+        with bar, contextlib.closing(upcoming):
+            while rounds.done < settings.total_rounds:
+                with self._interrupts.allowed():
+                    finished = next(upcoming)
+                    row, clients = self._rows(finished)
+                rounds.commit(finished)
+                self._record(finished, row, clients)
+                if rounds.done % settings.rounds_per_eval == 0:
+                    self._keep_if_best()
+                bar.set_postfix(loss=f"{row.get('client_work/train/loss', 0):.4g}", refresh=False)
+                bar.update()
+                divergence.check(self._health, rounds.done)
+                if rounds.done % settings.rounds_per_checkpoint == 0:
+                    self._checkpoint()
+
+    def _rows(self, finished: FinishedRound) -> tuple[dict[str, Any], list[tables.Row]]:
+        output, ids = finished.output, self._experiment.federation.ids
+        row = {"round_number": finished.number, "training_time_in_seconds": finished.seconds}
+        row |= tables.flatten(output.metrics)
+        clients: list[tables.Row] = []
+        if self._settings.per_client_metrics:
+            trained = scoring.client_rows([ids[c] for c in finished.clients], output.client_metrics)
+            clients += self._client_rows("train", trained)
+        if finished.number % self._settings.rounds_per_eval == 0:
+            validation_row, validation_clients = self._validate(output.state)
+            row, clients = row | validation_row, clients + validation_clients
+        return row, clients
+
+    def _record(self, finished: FinishedRound, row: tables.Row, clients: list[tables.Row]) -> None:
+        with self._timed("logging"):
+            self._log.append(finished.number, row, clients)
+        self._health = divergence.updated(self._health, finished.output.metrics)
+        self._totals["seconds/training"] += finished.seconds - finished.data_seconds
+        self._totals["seconds/data"] += finished.data_seconds
+        for name in ("bytes_down", "bytes_up", "rolled_back"):
+            self._totals[name] += int(row[f"round/{name}"])
+        for name in ("empty", "non_finite"):
+            self._totals[f"{name}_clients"] += int(row[f"client_work/clients/{name}"])
+
+    def _keep_if_best(self) -> None:
+        if self._keeps_best:
+            self._best = self._chosen()
+
+    def _chosen(self) -> best.Best:
+        """The current model, unless one that was kept is better."""
+        rounds = self._rounds
+        score = self._validation_score(rounds.state)
+        return best.better(self._best, rounds.done, rounds.state.global_model_weights, score)
+
+    def _score(self, weights: Any, split: Clients, clients: Any) -> scoring.Score:
+        with self._timed("evaluation"):
+            return self._experiment.scorer(weights, split, clients)
+
+    def _validation_score(self, state: Any) -> scoring.Score:
+        if self._validated is None or self._validated[0] is not state:
+            weights, split = state.global_model_weights, self._experiment.validation
+            self._validated = state, self._score(weights, split, self._validation_clients)
+        return self._validated[1]
+
+    def _validate(self, state: Any) -> tuple[dict[str, Any], list[tables.Row]]:
+        started = time.perf_counter()
+        score = self._validation_score(state)
+        row = tables.flatten(score.metrics, "evaluation/eval/")
+        row["evaluation/evaluation_time_in_seconds"] = time.perf_counter() - started
+        return row, self._client_rows("validation", score.clients)
+
+    def _client_rows(self, split: str, rows: list[dict[str, Any]]) -> list[tables.Row]:
+        return [{"split": split, **row} for row in rows if self._settings.per_client_metrics]
+
+    def _conclude(self) -> dict[str, Any]:
+        experiment = self._experiment
+        with self._interrupts.allowed():
+            # Not kept: a run that is extended must choose as one that never stopped here.
+            model_round, weights, validation = self._chosen()
+            test = validation
+            if (
+                experiment.test is not experiment.validation
+                or self._settings.num_validation_examples
+            ):
+                test = self._score(
+                    weights, experiment.test, scoring.sample_clients(experiment.test, None, 0)
+                )
+            metrics = test.metrics | (experiment.assess(weights) if experiment.assess else {})
+        test_row = tables.flatten(test.metrics, "eval/")
+        self._log.append(self._rounds.done + 1, test_row, self._client_rows("test", test.clients))
+        experiment.save_model(weights, self._outputs.results)
+        outcome = {"validation": validation.metrics, "test": metrics, "model_round": model_round}
+        return self._summarise(weights, status="finished", **outcome)
+
+    def _summarise(self, weights: Any, **outcome: Any) -> dict[str, Any]:
+        totals, rounds = self._totals, self._rounds.done
+        seconds = {name.split("/")[1]: total for name, total in totals.items() if "/" in name}
+        return self._outputs.write_summary(
+            {
+                **outcome,
+                "rounds": rounds,
+                "seconds_per_round": (seconds["training"] + seconds["data"]) / rounds,
+                "weights_sha256": digest(weights),
+                **self._experiment.facts(),
+                "keeps_best": bool(self._keeps_best),
+                **{name: total for name, total in totals.items() if "/" not in name},
+                "seconds": seconds,
+                "settings": dict(self._settings),
+            }
+        )
+
+    def _checkpoint(self) -> None:
+        rounds = self._rounds
+        if self._saved_round == rounds.done:
+            return
+        notes: dict[str, Any] = {
+            "settings": dict(self._settings),
+            "given": sorted(self._settings.given),
+            "data": self._experiment.data_fingerprint,
+            "totals": self._totals,
+            "health": self._health,
+        }
+        if self._keeps_best:
+            notes["best_round"] = self._best.round if self._best else None
+        kept = self._best.weights if self._best else ()
+        with self._timed("checkpoints"):
+            self._log.sync()
+            self._checkpoints.save(rounds.done, rounds.state, rounds.store, notes, kept)
+        self._saved_round = rounds.done
+
+    @contextlib.contextmanager
+    def _timed(self, activity: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._totals[f"seconds/{activity}"] += time.perf_counter() - started

@@ -1,1 +1,0 @@
-"""TensorFlow graphs as JAX functions of padded, fixed-shape arrays."""

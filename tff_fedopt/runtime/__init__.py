@@ -1,1 +1,0 @@
-"""TFF execution contexts. They run any computation and know no algorithm."""

@@ -1,1 +1,0 @@
-"""Loops that TensorFlow has no fast op for. Numba is slow to import, so import these late."""

@@ -1,1 +1,0 @@
-"""The GPU backend. `runner` and `staging` need only JAX and NumPy."""

@@ -1,0 +1,62 @@
+"""What we rely on of both Kerases, and of TFF's adapter for one, beyond their docs."""
+
+import contextlib
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+from keras.src.backend.common import global_state
+from keras.src.random import seed_generator
+from tensorflow_federated.python.learning.models import keras_utils
+from tf_keras.src import backend as keras_2_backend
+
+
+@contextlib.contextmanager
+def keras_seed(seed: int) -> Iterator[None]:
+    """Seeds Keras's initialisers; `set_random_seed` would also reseed the caller's program."""
+    holder, module = keras_2_backend._SEED_GENERATOR, vars(seed_generator)
+    previous = getattr(holder, "generator", None), module["python_random"]
+    # Keras 3 draws from the `random` module, which other threads, such as Dask's, draw from too.
+    holder.generator, module["python_random"] = random.Random(seed), random.Random(seed)
+    try:
+        yield
+    finally:
+        holder.generator, module["python_random"] = previous
+
+
+@contextlib.contextmanager
+def keras_default_generator(generator: Any) -> Iterator[None]:
+    """For `keras.random` without a seed. Keras's own is a variable of whichever graph was first."""
+    previous = global_state.get_global_attribute(seed_generator.GLOBAL_SEED_GENERATOR)
+    global_state.set_global_attribute(seed_generator.GLOBAL_SEED_GENERATOR, generator)
+    try:
+        yield
+    finally:
+        global_state.set_global_attribute(seed_generator.GLOBAL_SEED_GENERATOR, previous)
+
+
+def assign_from_keras_session(variables: Sequence[tf.Variable]) -> None:
+    """Inside a graph Keras 2 loads weights into a session, of which the graph knows nothing."""
+    session = getattr(keras_2_backend._SESSION, "session", None)
+    if session is not None and session.graph is tf.compat.v1.get_default_graph():
+        are_set = session.run([variable.is_initialized() for variable in variables])
+        loaded = list(itertools.compress(variables, are_set))
+        for variable, value in zip(loaded, session.run(loaded), strict=True):
+            variable.assign(value)
+
+
+def arguments_of_tff_keras_model(model: Any) -> tuple[Any, ...] | None:
+    """The Keras model, losses, loss weights and metrics given to TFF's `from_keras_model`."""
+    if type(model) is not keras_utils._KerasModel:
+        return None
+    given = list(itertools.takewhile(lambda metric: metric.name != "loss", model._metrics))
+    return model._keras_model, model._loss_fns, model._loss_weights, given
+
+
+def mask_for(metric: Any, predictions: Any) -> dict[str, Any]:
+    """The argument by which Keras 2's `fit` keeps masked steps out of a metric."""
+    mask = getattr(predictions, "_keras_mask", None)
+    is_needed = mask is not None and isinstance(metric, tf.keras.metrics.Metric)
+    return {"sample_weight": tf.cast(mask, predictions.dtype)} if is_needed else {}

@@ -1,0 +1,89 @@
+"""How a setting is declared."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from tff_fedopt.support import checks
+
+type Check = Callable[..., None]
+counting: Check = functools.partial(checks.at_least, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class When:
+    """Holds if the setting `name` is one of `values`, or has one among its `+`-joined parts."""
+
+    name: str
+    values: tuple[str, ...]
+
+    def holds(self, settings: Mapping[str, Any]) -> bool:
+        return not set(str(settings.get(self.name)).split("+")).isdisjoint(self.values)
+
+    def __str__(self) -> str:
+        return f"--{self.name}={'|'.join(self.values)}"
+
+
+def when(name: str, *values: str) -> When:
+    return When(name, values)
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """One setting, which is also a flag.
+
+    Attributes:
+      kind: `int`, `float`, `bool`, `str`, or the strings to choose from.
+      check: one of `checks`.
+      needs: what must be selected for the setting to mean anything.
+      decides_result: if not, it may change when a run is resumed.
+    """
+
+    name: str
+    kind: type | tuple[str, ...]
+    default: Any
+    help: str
+    check: Check | None = None
+    needs: When | None = None
+    decides_result: bool = True
+
+    def validate(self, value: Any) -> None:
+        flag = {f"--{self.name}": value}
+        if value is not None and isinstance(self.kind, tuple):
+            checks.one_of(self.kind, **flag)
+        if value is not None and self.check:
+            self.check(**flag)
+
+
+def only(condition: When, *options: Option) -> list[Option]:
+    return [dataclasses.replace(option, needs=option.needs or condition) for option in options]
+
+
+def operational(*options: Option) -> list[Option]:
+    return [dataclasses.replace(option, decides_result=False) for option in options]
+
+
+class Settings(Mapping[str, Any]):
+    """The value of each selected option, as `settings.name`; `given` holds the user's own."""
+
+    def __init__(self, values: Mapping[str, Any], given: Mapping[str, Any]):
+        self._values, self.given = dict(values), dict(given)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._values:
+            raise AttributeError(f"The setting {name} is not selected.")
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def group(self, prefix: str) -> dict[str, Any]:
+        """The settings that start with `prefix`, without it."""
+        return {k.removeprefix(prefix): v for k, v in self.items() if k.startswith(prefix)}

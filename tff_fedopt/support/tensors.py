@@ -1,0 +1,68 @@
+"""Arithmetic on structures of tensors."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_federated as tff
+
+type Tensors = list[tf.Tensor]
+each = tf.nest.map_structure
+local = tff.tensorflow.computation
+
+
+def zeros(specs: Any) -> Any:
+    return each(lambda spec: tf.zeros(spec.shape, spec.dtype), specs)
+
+
+def scale(structure: Any, factor: tf.Tensor) -> Any:
+    return each(lambda tensor: tensor * tf.cast(factor, tensor.dtype), structure)
+
+
+def divide(structure: Any, divisor: tf.Tensor) -> Any:
+    """Gives zeros for a zero divisor."""
+    return each(lambda t: t * tf.math.reciprocal_no_nan(tf.cast(divisor, t.dtype)), structure)
+
+
+def all_finite(structure: Any) -> tf.Tensor:
+    floats = [
+        t for t in map(tf.convert_to_tensor, tf.nest.flatten(structure)) if t.dtype.is_floating
+    ]
+    if not floats:
+        return tf.constant(True)
+    # A sum is several times faster than is_finite, and misleads only by overflowing.
+    total = tf.add_n([tf.cast(tf.reduce_sum(tensor), tf.float32) for tensor in floats])
+    return tf.cond(
+        tf.math.is_finite(total),
+        lambda: tf.constant(True),
+        lambda: tf.reduce_all([tf.reduce_all(tf.math.is_finite(tensor)) for tensor in floats]),
+    )
+
+
+def select(condition: tf.Tensor, if_true: Any, if_false: Any = None) -> Any:
+    """One of two structures, uncopied; the second is zeros by default."""
+    chosen = tf.nest.flatten(if_true)
+    if not chosen:
+        return if_true
+    flat = tf.cond(
+        condition,
+        lambda: [*chosen, condition],
+        lambda: [
+            *tf.nest.flatten(each(tf.zeros_like, chosen) if if_false is None else if_false),
+            condition,
+        ],
+    )
+    return tf.nest.pack_sequence_as(if_true, flat[:-1])
+
+
+def size_in_bytes(value_type: tff.Type) -> int:
+    specs = tf.nest.flatten(tff.types.type_to_tf_tensor_specs(value_type))
+    return sum(int(np.prod(spec.shape.as_list())) * spec.dtype.size for spec in specs)
+
+
+def widened(structure: Any) -> Any:
+    return each(lambda tensor: tf.cast(tensor, tf.float64), structure)
+
+
+def squared_norm(structure: Any) -> tf.Tensor:
+    return tf.add_n([tf.reduce_sum(tf.square(t)) for t in tf.nest.flatten(widened(structure))])
