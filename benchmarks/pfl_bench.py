@@ -75,7 +75,7 @@ def main(w, rounds):
     torch.manual_seed(rank)
     net.metrics = lambda *batch: {}
     model = PyTorchModel(
-        net, functools.partial(torch.optim.SGD, foreach=M.CUDA), M.server_adam(w, net)
+        net, functools.partial(torch.optim.SGD, foreach=M.CUDA), M.server_adam(w, M.trainable(net))
     )
     model.evaluate = lambda *args: (
         Metrics()

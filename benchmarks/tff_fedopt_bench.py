@@ -43,14 +43,7 @@ def build(w, input_spec):
     def model_fn():
         return tff_fedopt.from_keras_model(*model_and_loss(w.name), input_spec)
 
-    process = tff_fedopt.build_fed_adam(
-        model_fn,
-        client_learning_rate=w.client_lr,
-        server_learning_rate=w.server_lr,
-        beta_1=W.ADAM_B1,
-        beta_2=W.ADAM_B2,
-        epsilon=W.ADAM_EPS,
-    )
+    process = tff_fedopt.build_fed_adam(model_fn, **w.fed_adam_options)
     initial = tff.learning.models.ModelWeights(
         [a for layer in w.initial_weights() for a in layer], []
     )

@@ -2,6 +2,7 @@
 
 import os
 
+import ordinary_torch
 import torch
 import torch.nn.functional as F
 import workloads as W
@@ -132,7 +133,10 @@ _MODELS = dict(
 
 def build(w):
     torch.manual_seed(0)
-    model = _MODELS[w.name](w.initial_weights()).to(DEVICE)
+    if w.name in W.ORDINARY:
+        model = ordinary_torch.build(w, SPARSE).to(DEVICE)
+    else:
+        model = _MODELS[w.name](w.initial_weights()).to(DEVICE)
     if W.option("COMPILE", 0):  # full batches only: Inductor fails on the CNN with dynamic shapes
         eager, compiled = model.loss, torch.compile(model.loss, dynamic=False)
         model.loss = lambda *batch: (compiled if len(batch[0]) == w.batch_size else eager)(*batch)
@@ -151,10 +155,8 @@ def load_clients(w, rounds):
     return {c: load_client(w, c) for c in set().union(*w.schedule(rounds))}
 
 
-def server_adam(w, model):
-    return torch.optim.Adam(
-        trainable(model), w.server_lr, (W.ADAM_B1, W.ADAM_B2), W.ADAM_EPS, fused=True
-    )
+def server_adam(w, weights):
+    return torch.optim.Adam(weights, w.server_lr, (W.ADAM_B1, W.ADAM_B2), W.ADAM_EPS, fused=True)
 
 
 def local_epoch(model, params, batches, lr):
@@ -175,7 +177,7 @@ def warm_up(w, model, clients):
 
 @torch.no_grad()
 def final_loss(w, rounds, model):
-    model.eval()
+    model.train(w.name in W.ORDINARY)  # they have no dropout, and pfl keeps no statistics
     return W.final_loss(
         w,
         rounds,

@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass, replace
 
 import numpy as np
+import ordinary
 
 CLIENTS = int(os.environ.get("PEER_CLIENTS", 0))  # a round's cohort, if not the workload's own
 POOL = max(200, CLIENTS)
@@ -35,6 +36,11 @@ class Workload:
     size_law: tuple  # lognormal median, sigma, then the clip range
     client_lr: float
     server_lr: float
+
+    @property
+    def fed_adam_options(self):
+        rates = {"client_learning_rate": self.client_lr, "server_learning_rate": self.server_lr}
+        return rates | {"beta_1": ADAM_B1, "beta_2": ADAM_B2, "epsilon": ADAM_EPS}
 
     def sizes(self):
         median, sigma, low, high = self.size_law
@@ -105,6 +111,22 @@ class Workload:
         return [layer(WORDS, TAGS)]
 
 
+@dataclass(frozen=True)
+class Ordinary(Workload):
+    kind: str
+    size: ordinary.Size
+
+    def client(self, cid, sparse=False):
+        rng = np.random.RandomState([2, cid])
+        return ordinary.examples(self.kind, self.size, self.sizes()[cid], rng)
+
+
+def _ordinary(name, kind, size):
+    steps = 12 if kind == "recommender" else 4
+    law = steps * size.batch, 0.4, size.batch, 3 * steps * size.batch
+    return Ordinary(name, CLIENTS or 8, size.batch, law, 0.03, 0.003, kind, size)
+
+
 def _zipf(rng, n, shape):
     return np.minimum(((n + 1) ** rng.random_sample(shape)).astype(np.int64), n) - 1
 
@@ -119,6 +141,11 @@ WORKLOADS = {
         Workload("so_tag", 10, 100, (150, 1.0, 1, 1000), 100.0, 0.1),
     )
 }
+ORDINARY = {
+    kind + suffix: _ordinary(kind + suffix, kind, size)
+    for kind, sizes in ordinary.SIZES.items()
+    for suffix, size in zip(("_tuned", ""), sizes, strict=True)
+}
 
 
 def option(name, default):
@@ -127,14 +154,11 @@ def option(name, default):
 
 
 def parse_args():
-    if (
-        len(sys.argv) != 3
-        or sys.argv[1] not in WORKLOADS
-        or not sys.argv[2].isdigit()
-        or int(sys.argv[2]) < 1
-    ):
-        sys.exit(f"usage: {sys.argv[0]} {{{','.join(WORKLOADS)}}} ROUNDS")
-    return WORKLOADS[sys.argv[1]], int(sys.argv[2])
+    known = WORKLOADS | ORDINARY
+    match sys.argv[1:]:
+        case [name, rounds] if name in known and rounds.isdigit() and int(rounds):
+            return known[name], int(rounds)
+    sys.exit(f"usage: {sys.argv[0]} {{{','.join(known)}}} ROUNDS")
 
 
 def wait_for_turn():
