@@ -48,6 +48,11 @@ class Editor:
         shapes = nodes.shapes_attr(node) or [None] * len(dtypes)
         return tf.TensorSpec(shapes[index], dtypes[index])
 
+    def set_shape(self, source: str, shape: tf.TensorShape) -> None:
+        node = self._by_name[nodes.producer(source)]
+        known = node.attr[OUTPUT_SHAPES].list.shape[nodes.output_index(node, source)]
+        known.CopyFrom(shape.merge_with(tf.TensorShape(known)).as_proto())
+
     def add(
         self, build: Callable[..., Any], sources: Sequence[str], after: Sequence[str] = ()
     ) -> list[str]:
@@ -96,6 +101,14 @@ class Editor:
     def remove(self, node: Node) -> None:
         self.nodes.remove(self._by_name.pop(node.name))
 
+    def prune(self) -> None:
+        """Removes the nodes that a function does not need."""
+        roots = [*self._results.values(), *self._function.control_ret.values()]
+        needed = {node.name for node in nodes.needed_in_order(self.nodes, roots, (), control=True)}
+        for index in reversed(range(len(self.nodes))):
+            if (name := self.nodes[index].name) not in needed:
+                del self.nodes[index], self._by_name[name]
+
 
 class Loop:
     """A While `node`, the graph or function `outside` it, and its body, which is `inside`."""
@@ -120,3 +133,17 @@ class Loop:
                 function.attr[INPUT_SHAPES].list.shape.append(shape)
         self.body.signature.output_arg.add(name=name, type=dtype)
         return name, self.outside.output(self.node, position)
+
+
+def drop_unused(graph_def: tf.compat.v1.GraphDef) -> None:
+    """The nodes that no function needs, and then the functions that nothing calls."""
+    functions = graph_def.library.function
+    unused, pending = {f.signature.name: f for f in functions}, list(graph_def.node)
+    while pending:
+        node = pending.pop()
+        for name in unused.keys() & {node.op, *nodes.called_functions(node)}:
+            (editor := Editor(unused.pop(name))).prune()
+            pending += editor.nodes
+    for index in reversed(range(len(functions))):
+        if functions[index].signature.name in unused:
+            del functions[index]

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tff_fedopt.support.internals import of_tensorflow
 
 Node: TypeAlias = tf.compat.v1.NodeDef  # noqa: UP040 (also used as a value)
-_LAYER = "_tff_fedopt_layer"
+_LAYER, MARK = "_tff_fedopt_layer", "_tff_fedopt_mark"
 _OWN_SCOPES = re.compile(r"(while|cond|import|subcomputation|gradients|gradient_tape)(_\d+)*")
 
 
@@ -96,7 +96,8 @@ def _layer_of(node: Node) -> str:
 
 def attrs_of_copy(node: Node) -> dict[str, Any]:
     """The layer is one of them: as part of a name it would steer TensorFlow's optimisers."""
-    return public_attrs(node) | {_LAYER: tf.compat.v1.AttrValue(s=_layer_of(node).encode())}
+    ours = {MARK: node.attr[MARK]} if MARK in node.attr else {}
+    return public_attrs(node) | ours | {_LAYER: tf.compat.v1.AttrValue(s=_layer_of(node).encode())}
 
 
 def forget_layers(graph_def: tf.compat.v1.GraphDef) -> None:

@@ -49,7 +49,9 @@ class Replay(Walker):
 
     def _node(self, scope: Scope, node: Node, inputs: list[Value]) -> list[Value]:
         op = node.op
-        if op in _PASS_THROUGH and not sparse_rows.is_lower_bound(node):
+        if op in _PASS_THROUGH and not (
+            sparse_rows.is_lower_bound(node) or nodes.MARK in node.attr
+        ):
             return inputs
         if op == "VarHandleOp" and self._real_variables:
             return [real_variable(_spec_of(node))]

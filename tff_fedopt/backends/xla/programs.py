@@ -20,7 +20,7 @@ from tff_fedopt.backends.xla.layout import Layout
 from tff_fedopt.backends.xla.lowering import padding
 from tff_fedopt.backends.xla.lowering.interpreter import Interpreter
 from tff_fedopt.errors import LoweringError
-from tff_fedopt.graphs import sequences
+from tff_fedopt.graphs import marks, sequences
 
 type Function = Callable[..., list[Any]]
 
@@ -103,7 +103,8 @@ def _lowered(segment: Segment, narrows: bool = False) -> Function:
     @functools.cache
     def graph() -> Function:
         traced = segment.trace(lambda index: _PaddedBatches(segment.inputs[index].type))
-        interpreter = Interpreter(traced.graph.as_graph_def())
+        marks.remove(graph_def := traced.graph.as_graph_def())
+        interpreter = Interpreter(graph_def)
         feeds, fetches = ([t.name for t in tensors] for tensors in (traced.feeds, traced.fetches))
         return lambda *arguments: interpreter.run(dict(zip(feeds, arguments, strict=True)), fetches)
 

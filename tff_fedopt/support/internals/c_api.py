@@ -73,23 +73,42 @@ def matrix(context: Any, index: int, dtype: Any) -> np.ndarray:
 
 
 @numba_cache.njit
-def result(context: Any, index: int, shape: tuple[int, ...]) -> np.ndarray:
+def flat(context: Any, index: int, dtype: Any) -> np.ndarray:
+    """In an op, an input of any rank, only to be read."""
+    data, size, _, _ = _input(context, index, False)
+    return numba.carray(data, size, dtype)
+
+
+@numba_cache.njit
+def shape(context: Any, index: int) -> np.ndarray:
+    tensor, status = np.empty(1, np.uintp), _new_status()
+    _get_input(context, index, tensor.ctypes.data, status)
+    sizes = np.empty(_rank(tensor[0]), np.int64)
+    for axis in range(len(sizes)):
+        sizes[axis] = _dimension(tensor[0], axis)
+    _delete_tensor(tensor[0])
+    _delete_status(status)
+    return sizes
+
+
+@numba_cache.njit
+def result(context: Any, index: int, shape: Any) -> np.ndarray:
     """An output of float32, flat. It lies over the first input if nothing else holds that.
 
     If memory has run out, the op fails and this is empty.
     """
-    first, sizes, status = np.zeros(1, np.int32), np.array(shape), _new_status()
+    first, sizes, status = np.zeros(1, np.int32), np.asarray(shape), _new_status()
     tensor = _reuse_or_allocate(
         context, first.ctypes.data, 1, index, sizes.ctypes.data, len(sizes), 0, status
     )
     if tensor:
-        flat = numba.carray(_data(tensor), _size(tensor), np.float32)
+        data, size = _data(tensor), _size(tensor)
         _delete_tensor(tensor)
     else:
-        flat = np.empty(0, np.float32)
+        data, size = context, 0
         _fail(context, status)
     _delete_status(status)
-    return flat
+    return numba.carray(data, size, np.float32)
 
 
 @numba_cache.njit

@@ -23,6 +23,14 @@ def njit(function: Callable[..., Any], **options: Any) -> Any:
     return _cached(numba.njit(**options)(function), function)
 
 
+def borrowing(function: Callable[..., Any]) -> Any:
+    """Compiles without counting references to arrays, which costs more than a short loop does.
+
+    So the function may neither make an array nor return one.
+    """
+    return numba.njit(error_model="numpy", fastmath={"reassoc"}, _nrt=False)(function)
+
+
 def cfunc(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
     """As `numba.cfunc`, which compiles before its cache can be changed."""
     kernel = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -35,6 +35,22 @@ def keras_default_generator(generator: Any) -> Iterator[None]:
         yield
     finally:
         global_state.set_global_attribute(seed_generator.GLOBAL_SEED_GENERATOR, previous)
+
+
+def layers_within(model: Any) -> list[Any]:
+    """Each once, however deep; `Model.layers` does not look inside a layer."""
+    return list(model._flatten_layers())
+
+
+@contextlib.contextmanager
+def method_replaced(layer: Any, name: str, method: Callable[..., Any]) -> Iterator[None]:
+    """For one layer, past Keras's tracking of attributes."""
+    own = vars(layer).get(name)
+    vars(layer)[name] = method
+    try:
+        yield
+    finally:
+        vars(layer).update({name: own}) if own else vars(layer).pop(name)
 
 
 def assign_from_keras_session(variables: Sequence[tf.Variable]) -> None:

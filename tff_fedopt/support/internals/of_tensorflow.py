@@ -38,6 +38,11 @@ def session_callable(
     return function
 
 
+def set_attr(op: tf.Operation, name: str, text: str) -> None:
+    """On an op that was made by its own function, and so is known to any `GradientTape`."""
+    op._set_attr(name, tf.compat.v1.AttrValue(s=text.encode()))
+
+
 def serialised_options(options: tf.data.Options) -> bytes:
     """For the `OptionsDataset` op; `Dataset.with_options` takes far longer than the op."""
     return options._to_proto().SerializeToString()

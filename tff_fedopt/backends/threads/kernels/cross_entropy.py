@@ -14,10 +14,6 @@ from tff_fedopt.backends.threads.kernels import vectors
 from tff_fedopt.backends.threads.kernels.vectors import LANES, VECTOR
 from tff_fedopt.support.internals import c_api
 
-_UNDERFLOW = -87.0
-_ROUNDER = 1.5 * 2**23 + 127  # adding it rounds, and leaves a float's exponent in the low bits
-_LOG_2_ROUGHLY = 0.693359375  # so short that a product with it is exact
-
 
 def with_gradient(logits: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
     """Each row's loss, and its gradient."""
@@ -30,21 +26,6 @@ def with_gradient(logits: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
         ),
         results=[logits.shape[:1], logits.shape],
     )
-
-
-def _exp(code: ir.IRBuilder, x: Any) -> Any:
-    """For `x <= 0`: a power of two, times a Taylor series of what is left."""
-    shifted = vectors.multiply_add(code, x, VECTOR(math.log2(math.e)), VECTOR(_ROUNDER))
-    twos, rest = code.fsub(shifted, VECTOR(_ROUNDER)), x
-    for part in (_LOG_2_ROUGHLY, math.log(2) - _LOG_2_ROUGHLY):
-        rest = vectors.multiply_add(code, twos, VECTOR(-part), rest)
-    series = VECTOR(1 / math.factorial(7))
-    for degree in reversed(range(7)):
-        series = vectors.multiply_add(code, series, rest, VECTOR(1 / math.factorial(degree)))
-    bits = ir.VectorType(cgutils.int32_t, LANES)
-    power = code.bitcast(code.shl(code.bitcast(shifted, bits), bits(23)), VECTOR)
-    vanishes = code.fcmp_ordered("<", x, VECTOR(_UNDERFLOW))
-    return code.select(vanishes, VECTOR(None), code.fmul(series, power))
 
 
 @vectors.intrinsic
@@ -74,7 +55,7 @@ def _softmax(_: Any, result: Any, logits: Any) -> Any:
         largest = vectors.reduced(code, code.load(held), larger)
         code.store(VECTOR(None), held)
         with each_vector() as (source, target, mask):
-            odds = _exp(code, code.fsub(vectors.load(code, source, mask), largest))
+            odds = vectors.exp(code, code.fsub(vectors.load(code, source, mask), largest))
             vectors.store(code, odds, target, mask)
             code.store(code.fadd(code.load(held), code.select(mask, odds, VECTOR(None))), held)
         total = vectors.reduced(code, code.load(held), code.fadd)

@@ -2,20 +2,19 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 import tensorflow as tf
 from numpy.lib.stride_tricks import as_strided
 
-from tff_fedopt.backends.threads.kernels import tiles
+from tff_fedopt.backends.threads.kernels import gathered, tiles
 from tff_fedopt.backends.threads.kernels.tiles import COLUMNS, ROWS
-from tff_fedopt.backends.threads.kernels.vectors import LANES
+from tff_fedopt.backends.threads.kernels.vectors import LANES, compiled
 from tff_fedopt.support.internals import c_api
 
 _SHORT, _TALL = 48, 240  # rows of the result that are finished together: of weights, or of a batch
 _THINNEST, _THICKEST = 32, 128  # rows of `right` in a block, which stays in a core's first cache
+_WORTH_PACKING = 64  # rows of a batch
 _SLAB_BYTES = 256_000  # two fit in its second
-_compiled = numba.njit(error_model="numpy")
 
 
 def multiply_add(
@@ -40,14 +39,7 @@ def multiply_add(
     )[0]
 
 
-@_compiled
-def _buffer(rows: int) -> np.ndarray:
-    memory = np.empty(rows * COLUMNS + LANES, np.float32)
-    aligned = memory[-np.int64(memory.ctypes.data) // memory.itemsize % LANES :]
-    return aligned[: rows * COLUMNS].reshape(rows, COLUMNS)
-
-
-@_compiled
+@compiled
 def _transpose(result: np.ndarray, source: np.ndarray) -> None:
     for row in range(0, source.shape[0], LANES):
         for column in range(0, source.shape[1], LANES):
@@ -55,11 +47,12 @@ def _transpose(result: np.ndarray, source: np.ndarray) -> None:
             tiles.transpose(result[column:, row:], piece)
 
 
-@_compiled
+@compiled
 def _multiply_add(
     result: Any, base: Any, scale: Any, left: Any, right: Any, is_transposed: bool
 ) -> None:
-    (rows, columns), depth, buffer = result.shape, left.shape[1], _buffer(_THICKEST * is_transposed)
+    (rows, columns), depth = result.shape, left.shape[1]
+    buffer = tiles.buffer(_THICKEST * is_transposed)
     makes_weights = rows > depth
     most_rows = _SHORT if makes_weights else _TALL
     thickness = _THICKEST
@@ -109,4 +102,10 @@ def _product(_: Any, given: Any) -> None:
     if len(flat):
         base = as_strided(base, (rows, columns), (base.strides[0] * (len(base) > 1), base.itemsize))
         result, factor = flat.reshape(rows, columns), -scale if subtract else scale
-        _multiply_add(result, base, factor, left, right, transpose_right)
+        if min(rows, depth) < _WORTH_PACKING:
+            return _multiply_add(result, base, factor, left, right, transpose_right)
+        for row, column in np.ndindex(rows, columns):
+            result[row, column] = base[row, column]
+        factors = gathered.of(stored, transpose_left), gathered.of(right, transpose_right)
+        room = gathered.room_for_blocks(depth, columns)
+        gathered.add_product(result[:, :columns], factor, factors[0], factors[1], room)

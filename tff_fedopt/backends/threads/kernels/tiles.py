@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 
@@ -12,6 +13,14 @@ from tff_fedopt.backends.threads.kernels.vectors import LANES
 ROWS, _PARTS = 6, LANES // 4  # the sums fill three quarters of the registers
 COLUMNS = _PARTS * LANES
 _Size = cgutils.intp_t
+
+
+@vectors.compiled
+def buffer(rows: int) -> np.ndarray:
+    """Of `COLUMNS`, aligned."""
+    memory = np.empty(rows * COLUMNS + LANES, np.float32)
+    aligned = memory[-np.int64(memory.ctypes.data) // memory.itemsize % LANES :]
+    return aligned[: rows * COLUMNS].reshape(rows, COLUMNS)
 
 
 class _Matrix:
@@ -38,18 +47,38 @@ class _Matrix:
         return [vectors.load(self._code, self.vector(row, n), mask) for n, mask in enumerate(masks)]
 
 
+class _Gathered:
+    """`(data, rows, columns)`, as the matrix of `data[rows[i] + columns[k]]`."""
+
+    def __init__(self, context: Any, code: ir.IRBuilder, kinds: Any, value: Any):
+        pairs = zip(kinds, cgutils.unpack_tuple(code, value), strict=True)
+        self._data, *self._tables = (context.make_array(k)(context, code, v) for k, v in pairs)
+        self._code, self.columns = code, self._tables[1].nitems
+
+    def item(self, row: int, column: Any) -> Any:
+        place, code = self._data.data, self._code
+        for table, index in zip(self._tables, (_Size(row), column), strict=True):
+            place = code.gep(place, [code.load(code.gep(table.data, [index]))])
+        return place
+
+
 @vectors.intrinsic
 def multiply_add(
     _: Any, result: Any, base: Any, scale: Any, left: Any, right: Any, ahead: Any, pace: Any
 ) -> Any:
     """`result[:] = base + scale * (left @ right)`, of at most `ROWS` and `COLUMNS`.
 
-    Each column of `left` also fetches a cache line: at the address `ahead`, then `pace` bytes on.
+    `left` may be `_Gathered`. Unless `ahead` is None, each of its columns also fetches a cache line:
+    at that address, then `pace` bytes on.
     """
 
     def generate(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> Any:
         result, base, left, right = (
-            _Matrix(context, code, signature.args[index], values[index]) for index in (0, 1, 3, 4)
+            (_Matrix if isinstance(kind, types.Array) else _Gathered)(
+                context, code, kind, values[at]
+            )
+            for at, kind in enumerate(signature.args)
+            if at in (0, 1, 3, 4)
         )
         scale, ahead, pace = vectors.repeated(code, values[2]), values[5], values[6]
 
@@ -57,7 +86,8 @@ def multiply_add(
             cells = itertools.product(range(rows), range(len(masks)))
             sums = {cell: cgutils.alloca_once_value(code, vectors.VECTOR(None)) for cell in cells}
             with cgutils.for_range(code, left.columns) as step:
-                vectors.prefetch(code, code.add(ahead, code.mul(step.index, pace)))
+                if signature.args[5] != types.none:
+                    vectors.prefetch(code, code.add(ahead, code.mul(step.index, pace)))
                 terms = right.load(step.index, masks)
                 for (row, part), held in sums.items():
                     if not part:
@@ -84,7 +114,7 @@ def multiply_add(
         code.position_at_end(done)
         return context.get_dummy_value()
 
-    return types.void(result, base, types.float32, left, right, types.int64, types.int64), generate
+    return types.void(result, base, types.float32, left, right, ahead, pace), generate
 
 
 @vectors.intrinsic

@@ -1,18 +1,24 @@
 """Vectors of floats in LLVM's IR, for loops that must stay in registers, as Numba's would not."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numba
 from llvmlite import binding, ir
 from numba import extending
 from numba.core import cgutils
 
 intrinsic: Any = extending.intrinsic  # callers leave out the first parameter
+compiled = numba.njit(error_model="numpy")
 
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ALIGNMENT = 4
 _MASKED = f"llvm.masked.{{}}.v{LANES}f32.p0"
+_UNDERFLOW = -87.0
+_ROUNDER = 1.5 * 2**23 + 127  # adding it rounds, and leaves a float's exponent in the low bits
+_LOG_2_ROUGHLY = 0.693359375  # so short that a product with it is exact
 
 
 def shuffled(code: ir.IRBuilder, first: Any, second: Any, lanes: Sequence[int]) -> Any:
@@ -60,6 +66,21 @@ def store(code: ir.IRBuilder, vector: Any, item: Any, mask: Any = None) -> None:
 
 def multiply_add(code: ir.IRBuilder, first: Any, second: Any, term: Any) -> Any:
     return code.fadd(term, code.fmul(first, second, flags=["contract"]), flags=["contract"])
+
+
+def exp(code: ir.IRBuilder, x: Any, minus: float = 0.0) -> Any:
+    """`exp(x) - minus`, for `x <= 0`: a power of two, times a Taylor series of what is left."""
+    shifted = multiply_add(code, x, VECTOR(math.log2(math.e)), VECTOR(_ROUNDER))
+    twos, rest = code.fsub(shifted, VECTOR(_ROUNDER)), x
+    for part in (_LOG_2_ROUGHLY, math.log(2) - _LOG_2_ROUGHLY):
+        rest = multiply_add(code, twos, VECTOR(-part), rest)
+    series = VECTOR(1 / math.factorial(7))
+    for degree in reversed(range(1, 7)):
+        series = multiply_add(code, series, rest, VECTOR(1 / math.factorial(degree)))
+    bits = ir.VectorType(cgutils.int32_t, LANES)
+    power = code.bitcast(code.shl(code.bitcast(shifted, bits), bits(23)), VECTOR)
+    value = multiply_add(code, series, code.fmul(rest, power), code.fsub(power, VECTOR(minus)))
+    return code.select(code.fcmp_ordered("<", x, VECTOR(_UNDERFLOW)), VECTOR(0 - minus), value)
 
 
 def reduced(code: ir.IRBuilder, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:

@@ -6,20 +6,27 @@ It may import `kernels`, late.
 import tensorflow as tf
 
 from tff_fedopt.backends.threads.rewrites import (
+    contractions,
+    convolutions,
     cross_entropy,
     dropout,
     fusion,
+    layers,
     pools,
     products,
     scatters,
 )
-from tff_fedopt.graphs import nodes
-from tff_fedopt.graphs.editing import Editor, Loop
+from tff_fedopt.graphs import marks, nodes
+from tff_fedopt.graphs.editing import Editor, Loop, drop_unused
 
 
 def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
     """Changes `graph_def`, which must have its shapes, and returns it."""
     nodes.forget_layers(graph_def)
+    for body in map(Editor, graph_def.library.function):
+        layers.use_kernels(body)
+    marks.remove(graph_def)
+    drop_unused(graph_def)
     functions = {function.signature.name: function for function in graph_def.library.function}
     bodies = []
     for owner in (graph_def, *functions.values()):
@@ -31,6 +38,8 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
             bodies.append(loop.body)
             dropout.draw_faster(loop.inside)
             pools.skip_zero_gradients(loop.inside)
+            convolutions.read_in_place(loop.inside)
+            contractions.read_in_place(loop.inside)
             pools.pair_with_gradients(loop.inside)
             scatters.spare_copies(loop)
             if owner is not graph_def:

@@ -1,0 +1,215 @@
+"""Batch, group and layer normalisation, and their gradients, in a few passes over the data.
+
+Each is the same on an array of [blocks, rows, channels]: a block's rows and a group's channels
+share a mean and a variance.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tff_fedopt.backends.threads.kernels.lanes import load, store
+from tff_fedopt.backends.threads.kernels.vectors import LANES
+from tff_fedopt.support.internals import c_api
+from tff_fedopt.support.internals.numba_cache import borrowing
+from tff_fedopt.support.tensors import Tensors
+
+_RUN = 64  # rows added in float32, before their sum joins one in float64
+_MISFIT = "The shapes in a normalisation do not fit."
+
+
+@dataclasses.dataclass(frozen=True)
+class Normalisation:
+    over: str
+    """A block is the `batch`, an `example` or a `position`."""
+    epsilon: float
+    groups: int | None = None
+    """By default, one for each channel."""
+    momentum: float = 0.0
+
+    def forward(self, x: tf.Tensor, gamma: Any, beta: Any, *moving: Any) -> tuple[Tensors, Tensors]:
+        shape, channels = tf.shape(x, tf.int64), x.shape[-1]
+        rows = tf.reshape(x, [-1, channels])
+        blocks = {"batch": 1, "example": shape[0], "position": tf.shape(rows, tf.int64)[0]}
+        sizes = tf.stack([tf.constant(self.groups or channels, tf.int64), blocks[self.over]])
+        given = sizes, tf.constant(self.epsilon), rows, gamma
+        results = [rows.shape, [None, self.groups or channels], [None, self.groups or channels]]
+        y, *moments = _normalise(*given, beta, c_api.reason(_MISFIT), results=results)
+        pairs = zip(moving, moments, strict=False)
+        moved = [old * self.momentum + new[0] * (1 - self.momentum) for old, new in pairs]
+        return [tf.reshape(y, shape), *moved], [*given, *moments]
+
+    def backward(self, memory: Tensors, upstream: Tensors) -> Tensors:
+        _, _, rows, gamma, *_ = memory
+        by_rows, *by_weights = _normalise_back(
+            *memory,
+            tf.reshape(upstream[0], tf.shape(rows)),
+            results=[rows.shape, gamma.shape, gamma.shape],
+        )
+        return [tf.reshape(by_rows, tf.shape(upstream[0])), *by_weights]
+
+
+@borrowing
+def _sums(totals: Any, run: Any, u: Any, u_centre: Any, x: Any, centre: Any) -> None:
+    """Over the rows: of `u - u_centre`, and of that times `x - centre`."""
+    totals[:] = 0
+    for top in range(0, len(x), _RUN):
+        for column in range(0, x.shape[1], LANES):
+            middle, u_middle = load(centre, (column,)), load(u_centre, (column,))
+            first = load(u, (top, column)) - u_middle
+            second = first * (load(x, (top, column)) - middle)
+            for row in range(top + 1, min(top + _RUN, len(x))):
+                term = load(u, (row, column)) - u_middle
+                first, second = first + term, second + term * (load(x, (row, column)) - middle)
+            store(run[0], (column,), first)
+            store(run[1], (column,), second)
+        for which in range(2):
+            for column in range(x.shape[1]):
+                totals[which, column] += run[which, column]
+
+
+@borrowing
+def _group_means(means: Any, sums: Any, factors: Any, rows: int) -> None:
+    """Of `sums * factors`, which are by channel."""
+    size = len(sums) // len(means)
+    for group in range(len(means)):
+        total, terms, weights = 0.0, sums[group * size :], factors[group * size :]
+        for index in range(size):
+            total += terms[index] * weights[index]
+        means[group] = total / (size * rows)
+
+
+@borrowing
+def _spread(channels: Any, groups: Any) -> None:
+    size = len(channels) // len(groups)
+    for group in range(len(groups)):
+        channels[group * size : (group + 1) * size] = groups[group]
+
+
+@borrowing
+def _by_rows(
+    y: Any, means: Any, variances: Any, x: Any, gamma: Any, beta: Any, epsilon: Any
+) -> None:
+    """For blocks of one row and one group, where sums by channel would be as large as the data."""
+    share = np.float32(1 / x.shape[1])
+    for row in range(len(x)):
+        mean = variance = np.float32(0)
+        for column in range(x.shape[1]):
+            mean += x[row, column]
+        means[row] = mean * share
+        for column in range(x.shape[1]):
+            y[row, column] = x[row, column] - means[row]
+        for column in range(x.shape[1]):
+            variance += y[row, column] * y[row, column]
+        variances[row] = variance * share
+        inverse = np.float32(1) / np.sqrt(variances[row] + epsilon)
+        for column in range(0, x.shape[1], LANES):
+            scaled = load(y, (row, column)) * inverse * load(gamma, (column,))
+            store(y, (row, column), scaled + load(beta, (column,)))
+
+
+@borrowing
+def _by_rows_back(
+    results: Any, upstream: Any, means: Any, variances: Any, x: Any, gamma: Any, epsilon: Any
+) -> None:
+    (by_x, by_gamma, by_beta), share = results, np.float32(1 / x.shape[1])
+    for row in range(len(x)):
+        inverse = np.float32(1) / np.sqrt(variances[row, 0] + epsilon)
+        for column in range(0, x.shape[1], LANES):
+            at, channel = (row, column), (column,)
+            standard, incoming = (load(x, at) - means[row, 0]) * inverse, load(upstream, at)
+            store(by_x, at, standard)
+            store(by_gamma, channel, load(by_gamma, channel) + incoming * standard)
+            store(by_beta, channel, load(by_beta, channel) + incoming)
+        shift = slope = np.float32(0)
+        for column in range(x.shape[1]):
+            shift += upstream[row, column] * gamma[column]
+            slope += upstream[row, column] * gamma[column] * by_x[row, column]
+        for column in range(0, x.shape[1], LANES):
+            at = row, column
+            direct = load(upstream, at) * load(gamma, (column,)) - shift * share
+            store(by_x, at, (direct - load(by_x, at) * (slope * share)) * inverse)
+
+
+@c_api.op
+def _normalise(_: Any, given: Any) -> None:
+    groups, blocks = c_api.matrix(given, 0, np.int64)[0]
+    epsilon, x = c_api.matrix(given, 1, np.float32)[0, 0], c_api.matrix(given, 2, np.float32)
+    gamma, beta = c_api.matrix(given, 3, np.float32)[0], c_api.matrix(given, 4, np.float32)[0]
+    rows, channels = len(x) // max(blocks, 1), x.shape[1]
+    if not len(gamma) == len(beta) == channels or channels % groups:
+        return c_api.refuse(given, 5)
+    y = c_api.result(given, 0, x.shape)
+    means, variances = (
+        c_api.result(given, 1, (blocks, groups)),
+        c_api.result(given, 2, (blocks, groups)),
+    )
+    if len(y) != x.size or not len(means) == len(variances) == blocks * groups:
+        return None
+    if rows == groups == 1:
+        return _by_rows(y.reshape(x.shape), means, variances, x, gamma, beta, epsilon)
+    totals, work = np.empty((2, channels)), np.zeros((6, channels), np.float32)
+    zeros, ones, centre, spread, run = work[0], work[1], work[2], work[3], work[4:]
+    ones[:] = 1
+    for block in range(blocks):
+        part, own = (
+            slice(block * rows, (block + 1) * rows),
+            slice(block * groups, (block + 1) * groups),
+        )
+        source, target = x[part], y.reshape(x.shape)[part]
+        _sums(totals, run, source, zeros, source, zeros)
+        _group_means(means[own], totals[0], ones, rows)
+        _spread(centre, means[own])
+        _sums(totals, run, source, centre, source, centre)
+        _group_means(variances[own], totals[1], ones, rows)
+        _spread(spread, variances[own])
+        for column in range(channels):
+            spread[column] = gamma[column] / np.sqrt(spread[column] + epsilon)
+        for row in range(rows):
+            for column in range(0, channels, LANES):
+                centred = load(source, (row, column)) - load(centre, (column,))
+                store(
+                    target, (row, column), centred * load(spread, (column,)) + load(beta, (column,))
+                )
+
+
+@c_api.op
+def _normalise_back(_: Any, given: Any) -> None:
+    groups, blocks = c_api.matrix(given, 0, np.int64)[0]
+    epsilon, x = c_api.matrix(given, 1, np.float32)[0, 0], c_api.matrix(given, 2, np.float32)
+    gamma, upstream = c_api.matrix(given, 3, np.float32)[0], c_api.matrix(given, 6, np.float32)
+    means, variances = c_api.matrix(given, 4, np.float32), c_api.matrix(given, 5, np.float32)
+    rows, channels = len(x) // max(blocks, 1), x.shape[1]
+    by_x = c_api.result(given, 0, x.shape)
+    by_gamma, by_beta = c_api.result(given, 1, gamma.shape), c_api.result(given, 2, gamma.shape)
+    if len(by_x) != x.size or not len(by_gamma) == len(by_beta) == channels:
+        return None
+    by_gamma[:], by_beta[:] = 0, 0
+    if rows == groups == 1:
+        results = by_x.reshape(x.shape), by_gamma, by_beta
+        return _by_rows_back(results, upstream, means, variances, x, gamma, epsilon)
+    totals, work = np.empty((2, channels)), np.zeros((8, channels), np.float32)
+    zeros, centre, inverse, shift, slope = work[0], work[1], work[2], work[3], work[4]
+    of_groups, run = work[5, :groups], work[6:]
+    for block in range(blocks):
+        part = slice(block * rows, (block + 1) * rows)
+        source, incoming, target = x[part], upstream[part], by_x.reshape(x.shape)[part]
+        _spread(centre, means[block])
+        _spread(inverse, variances[block])
+        _sums(totals, run, incoming, zeros, source, centre)
+        for which in range(2):
+            _group_means(of_groups, totals[which], gamma, rows)
+            _spread(slope if which else shift, of_groups)
+        for column in range(channels):
+            inverse[column] = np.float32(1) / np.sqrt(inverse[column] + epsilon)
+            slope[column] *= inverse[column] * inverse[column]
+            by_beta[column] += totals[0, column]
+            by_gamma[column] += totals[1, column] * inverse[column]
+        for row in range(rows):
+            for column in range(0, channels, LANES):
+                at, channel = (row, column), (column,)
+                direct = load(incoming, at) * load(gamma, channel) - load(shift, channel)
+                by_spread = (load(source, at) - load(centre, channel)) * load(slope, channel)
+                store(target, at, (direct - by_spread) * load(inverse, channel))

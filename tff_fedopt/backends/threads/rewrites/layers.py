@@ -1,0 +1,59 @@
+"""Kernels in place of the stretches that are marked as normalising or recurrent layers."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from tff_fedopt.graphs import marks, nodes
+from tff_fedopt.graphs.editing import Editor
+from tff_fedopt.graphs.nodes import Node
+
+_FEWEST_NUMBERS = 1000  # in one example and the weights; fewer do not repay loading Numba
+
+
+def use_kernels(body: Editor) -> None:
+    found = [(node, mark) for node in body.nodes if (mark := marks.of(node))]
+    for node, mark in found:
+        specs = [] if mark.kind == marks.GRADIENT else map(body.spec, node.input[mark.results :])
+        if sum(map(_known_size, specs)) >= _FEWEST_NUMBERS:
+            links = body.readers(body.output(node))
+            _replace(body, node, mark, [link for link in links if _is_gradient_of(link, node)])
+
+
+def _known_size(spec: tf.TensorSpec) -> int:
+    return math.prod(filter(None, spec.shape if spec.shape.rank else ()))
+
+
+def _is_gradient_of(other: Node, node: Node) -> bool:
+    mark = marks.of(other)
+    is_gradient = mark is not None and mark.kind == marks.GRADIENT
+    return is_gradient and nodes.producer(other.input[mark.results]) == node.name  # type: ignore[union-attr]
+
+
+def _kernel(mark: marks.Mark) -> Any:
+    """Its `forward` gives the results, and a memory from which `backward` gives the gradients."""
+    if mark.kind == "recurrence":
+        from tff_fedopt.backends.threads.kernels.recurrence import Recurrence
+
+        return Recurrence(**mark.settings)
+    from tff_fedopt.backends.threads.kernels.normalisation import Normalisation
+
+    return Normalisation(**mark.settings)
+
+
+def _replace(body: Editor, node: Node, mark: marks.Mark, gradients: list[Node]) -> None:
+    kernel, count = _kernel(mark), mark.results
+    made = body.add(kernel.forward, node.input[count:])
+    for gradient in gradients:
+        sources = [*made[count:], *gradient.input[-count:]]
+        found = body.add(lambda *t: kernel.backward(t[:-count], t[-count:]), sources)
+        _take_over(body, gradient, found)
+    _take_over(body, node, made[:count])
+
+
+def _take_over(body: Editor, mark: Node, results: list[str]) -> None:
+    """Later rewrites need the shapes that the mark's results had."""
+    for index, result in enumerate(results):
+        body.set_shape(result, body.spec(body.output(mark, index)).shape)
+    body.replace(mark, *results)
