@@ -104,3 +104,12 @@ def metrics_of(results):
 def numbers(results):
     rows = read_rows(results / "experiment.metrics.csv")
     return [{k: float(v) for k, v in row.items() if v and "seconds" not in k} for row in rows]
+
+
+def use_every_kernel(monkeypatch):
+    """Also on models too small to repay it."""
+    from tff_fedopt.backends.threads.rewrites import contractions, convolutions, layers
+
+    monkeypatch.setattr(contractions, "_FEWEST_NUMBERS", 1)
+    monkeypatch.setattr(convolutions, "_FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(layers, "_FEWEST_NUMBERS", 1)

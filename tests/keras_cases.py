@@ -112,6 +112,71 @@ def activations(k):
     return lambda x: k.layers.Concatenate()([k.layers.Dense(2, name)(x) for name in names])
 
 
+def recurrences(k):
+    """Masks have gaps and may begin a sequence. Widths are not whole vector registers."""
+
+    def body(tokens):
+        real, x = k.ops.not_equal(tokens % 3, 0), k.layers.Embedding(9, 3)(tokens)
+        start = [k.layers.Dense(19)(x[:, 0]) for _ in "hc"]
+        lstm = k.layers.LSTM(19, return_state=True, go_backwards=True, **EACH_STEP)
+        gru = k.layers.GRU(19, return_state=True, zero_output_for_mask=True)
+        parts = [*lstm(x, start, mask=real), *gru(x, start[0], mask=real)]
+        parts += [k.layers.LSTM(2)(x, mask=real), k.layers.GRU(5, **EACH_STEP)(x)]
+        return k.layers.Concatenate()([k.layers.Flatten()(part) for part in parts])
+
+    return body
+
+
+def normalisations(k):
+    def body(images):
+        x, twice = k.layers.Conv2D(18, 2, 2)(images), k.layers.LayerNormalization()
+        parts = [twice(k.layers.Dense(18)(twice(x))), k.layers.GroupNormalization(2)(x)]
+        return k.layers.BatchNormalization(momentum=0.8)(k.layers.Concatenate()(parts))
+
+    return body
+
+
+def second_derivative(k):
+    class Slope(k.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.norm = k.layers.LayerNormalization()
+
+        def call(self, x):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                y = self.norm(x)
+                score = tf.reduce_sum(tf.sin(y))
+            return y + tf.square(tape.gradient(score, x))
+
+    return [k.layers.Dense(5), Slope()]
+
+
+def nested_layers(k):
+    """Stock layers inside a loop, a mapping and a wrapper. The cell's is built by its first batch."""
+
+    class Cell(k.layers.Layer):
+        state_size = 3
+
+        def __init__(self):
+            super().__init__()
+            self.norm = k.layers.LayerNormalization()
+
+        def call(self, x, states):
+            return (state := self.norm(x + states[0])), [state]
+
+    class Mapped(Cell):
+        def call(self, x):
+            return self.norm(x) + tf.vectorized_map(self.norm, (x * x)[:, None])[:, 0]
+
+    def body(x):
+        x = k.layers.TimeDistributed(k.layers.GRU(3))(k.layers.Dense(3)(x))
+        x = k.layers.TimeDistributed(k.layers.LayerNormalization())(x)
+        return k.layers.RNN(Cell())(Mapped()(x))
+
+    return body
+
+
 SAME, EACH_STEP, MASKED = {"padding": "same"}, {"return_sequences": True}, {"mask_zero": True}
 MIX = "Dense", 3  # gives the layers after it a gradient to pass back
 CASES = {
@@ -141,6 +206,8 @@ CASES = {
     "image_batch_norm": layers(IMAGE, ("Conv2D", 2, 3), "ReLU", "BatchNormalization"),
     "layer_norm": layers(SERIES, ("Dense", 4), "LayerNormalization", "UnitNormalization"),
     "group_norm": layers(IMAGE, ("Conv2D", 4, 3), ("GroupNormalization", 2)),
+    "normalisations": Case(normalisations, IMAGE),
+    "second_derivative": Case(second_derivative),
     "rms_norm": layers(SERIES, MIX, "RMSNormalization"),
     "normalization": layers(FLAT, MIX, ("Normalization", {"mean": 1.0, "variance": 4.0})),
     "conv_1d": layers(SERIES, MIX, ("Conv1D", 2, 2, {"padding": "causal"}), ("MaxPooling1D", 2)),
@@ -176,6 +243,8 @@ CASES = {
     "simple_rnn": layers(SERIES, MIX, ("SimpleRNN", 3)),
     "lstm": layers(SERIES, ("LSTM", 3, EACH_STEP), ("LSTM", 2, {"go_backwards": True})),
     "gru": layers(SERIES, MIX, ("GRU", 3)),
+    "recurrences": Case(recurrences, TOKENS),
+    "nested_layers": Case(nested_layers, (3, 4, 2), metrics=lambda k: []),
     "cells": Case(lambda k: [k.layers.RNN([k.layers.GRUCell(3), k.layers.LSTMCell(2)])], SERIES),
     "conv_lstm": layers((3, 4, 2), ("ConvLSTM1D", 2, 2)),
     "time_distributed": Case(lambda k: [k.layers.TimeDistributed(k.layers.Dense(2))], SERIES),

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_federated as tff
+from helpers import use_every_kernel
 from keras_cases import CASES, KERAS_2
 
 import tff_fedopt
@@ -23,7 +24,11 @@ SAMPLE = [
     *((name, "keras_3") for name in ("dilated_2d", "hinge", "counts")),
     *((name, "keras_2") for name in ("float16", "masked_loss")),
 ]
-WAYS = "threads", "xla", "threads without rewrites"
+FOR_KERNELS = "recurrences", "normalisations", "second_derivative", "nested_layers"
+WAYS = "threads", "xla", "threads with every kernel", "threads without rewrites"
+RUNS = [(*case, WAYS[:2]) for case in SAMPLE] + [(n, "keras_3", WAYS[2:3]) for n in FOR_KERNELS]
+if os.getenv("DIFFERENTIAL"):
+    RUNS = [(*case, WAYS) for case in EVERY]
 SIZES, BATCH, RATE = (11, 4, 7), 4, 0.05
 
 
@@ -34,6 +39,7 @@ def flat(arrays):
 def by_keras(k, case, initial, clients):
     model, metrics = case.model(k), case.metrics(k)
     model.compile(k.optimizers.SGD(RATE), case.loss(k), metrics=metrics, run_eagerly=True)
+    model(next(iter(clients[0]))[0])  # some layers are built only now
     weights, ends = model.trainable_weights + model.non_trainable_weights, []
     for batches in clients:
         for weight, value in zip(weights, initial, strict=True):
@@ -49,8 +55,8 @@ def by_keras(k, case, initial, clients):
     return flat(constrained), [metric.result() for metric in metrics]
 
 
-@pytest.mark.parametrize(("name", "version"), EVERY if os.getenv("DIFFERENTIAL") else SAMPLE)
-def test_a_model_trains_as_in_keras(name, version, subtests, monkeypatch):
+@pytest.mark.parametrize(("name", "version", "ways"), RUNS)
+def test_a_model_trains_as_in_keras(name, version, ways, subtests, monkeypatch):
     k, case, rng = KERASES[version], CASES[name], np.random.default_rng(0)
     clients = [tff_fedopt.Batches.of(case.examples(size, rng), BATCH) for size in SIZES]
 
@@ -62,8 +68,10 @@ def test_a_model_trains_as_in_keras(name, version, subtests, monkeypatch):
     start = process.initialize()
     initial = tf.nest.flatten(start.global_model_weights)
     expected, expected_metrics = by_keras(k, case, initial, clients)
-    for way in WAYS if os.getenv("DIFFERENTIAL") else WAYS[:2]:
+    for way in ways:
         context = contexts.create_context(way.split()[0])
+        if way == "threads with every kernel":
+            use_every_kernel(monkeypatch)
         if way == "threads without rewrites":
             monkeypatch.setattr(rewrites, "rewritten", lambda graph_def: graph_def)
         with subtests.test(way), tff.framework.get_context_stack().install(context):

@@ -156,3 +156,20 @@ def test_tf2jax_has_a_function_for_one_node():
     node = tf.compat.v1.NodeDef(op="Sqrt", attr={"T": {"type": tf.float32.as_datatype_enum}})
     assert of_jax.tf2jax_op(node)(np.float32(9)) == 3
     assert of_jax.tf2jax_op(tf.compat.v1.NodeDef(op="StringLower")) is None
+
+
+def test_an_attribute_can_be_set_on_an_op_that_exists():
+    with tf.Graph().as_default():
+        of_tensorflow.set_attr(op := tf.constant(1).op, "_note", "text")
+    assert op.node_def.attr["_note"].s == b"text"
+
+
+@pytest.mark.parametrize("name", ["call", "inner_loop"])
+def test_keras_calls_the_method_that_we_put_on_a_nested_layer(name):
+    outer, x = keras.layers.Bidirectional(keras.layers.GRU(1)), np.ones((1, 1, 1))
+    outer.build(x.shape)
+    inner = next(n for n in of_keras.layers_within(outer) if isinstance(n, keras.layers.GRU))
+    replaced = of_keras.method_replaced(inner, name, lambda *_, **__: 1 / 0)
+    with replaced, pytest.raises(ZeroDivisionError):
+        outer(x)
+    assert outer(x).shape == (1, 2)

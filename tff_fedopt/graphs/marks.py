@@ -55,10 +55,11 @@ def marked(
         return upstream[-1]
 
     def after(*gradients: Any) -> Tensors:
-        if len(upstream) != 1:  # a later pass may hold second derivatives too
-            return list(gradients)
+        # A later pass may hold second derivatives too, and `vectorized_map` adds an axis.
+        ranks = [[tf.convert_to_tensor(t).shape.rank for t in ts] for ts in (gradients, inputs)]
+        is_plain = len(upstream) == 1 and ranks[0] == ranks[1]
         upstream.append([])
-        return _mark(GRADIENT, gradients, [results[0], *upstream[0]])
+        return _mark(GRADIENT, gradients, [results[0], *upstream[0]]) if is_plain else [*gradients]
 
     outputs = through(function(*through(inputs, after)), before)
     results = _mark(kind, outputs, [*inputs, *constants], **settings)

@@ -130,14 +130,21 @@ class _KerasModel(tff.learning.models.VariableModel):
             if name not in self._metrics
         }
         self._unseeded = keras.random.SeedGenerator(0)
-        unseeded = [self._unseeded.state] if isinstance(model, keras.Model) else []
-        weights = set(map(id, model.weights))
-        seeds = [variable for variable in model.variables if id(variable) not in weights]
-        self.scratch_variables = _unwrapped([*seeds, *unseeded])
-        """Each pass writes these before it reads them."""
-        self.weight_constraints = [weight.constraint for weight in model.trainable_weights]
-        if metrics:  # some make their variables when they first see a batch
+        # Some metrics, and layers inside a user's own, make their variables at the first batch.
+        if metrics or not all(layer.built for layer in of_keras.layers_within(model)):
             self.forward_pass.get_concrete_function(input_spec, training=True)
+
+    @property
+    def scratch_variables(self) -> list[tf.Variable]:
+        """Each pass writes these before it reads them."""
+        unseeded = [self._unseeded.state] if isinstance(self._model, keras.Model) else []
+        weights = set(map(id, self._model.weights))
+        seeds = [variable for variable in self._model.variables if id(variable) not in weights]
+        return _unwrapped([*seeds, *unseeded])
+
+    @property
+    def weight_constraints(self) -> list[Any]:
+        return [weight.constraint for weight in self._model.trainable_weights]
 
     @property
     def input_spec(self) -> Any:

@@ -52,7 +52,7 @@ def _marked(
 
 
 def _is_dense(value: Any, least_rank: int) -> bool:
-    is_float = isinstance(value, tf.Tensor) and value.dtype == tf.float32
+    is_float = tf.is_symbolic_tensor(value) and value.dtype == tf.float32
     return is_float and (value.shape.rank or 0) >= least_rank and bool(value.shape[-1])
 
 

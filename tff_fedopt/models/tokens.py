@@ -8,7 +8,6 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from tff_fedopt.models import lstm
 from tff_fedopt.models.model import Model
 from tff_fedopt.models.objectives import Loss, Ratio
 
@@ -45,7 +44,7 @@ class Predictions(NamedTuple):
 
 
 class Packed(keras.Model):
-    """Runs `plain`, an embedding followed by LSTMs and dense layers, on real tokens alone."""
+    """Runs `plain`, an embedding followed by LSTMs and dense layers, the last on real tokens."""
 
     def __init__(self, plain: keras.Model):
         super().__init__()
@@ -55,12 +54,12 @@ class Packed(keras.Model):
         real = tf.not_equal(tokens, PADDING)
         indices = tf.cast(tf.where(real), tf.int32)
         _, embedding, *stack = self.plain.layers
-        value = tf.gather(embedding.embeddings.value, tf.gather_nd(tokens, indices))
-        for layer in stack:
-            if isinstance(layer, layers.LSTM):
-                value = lstm.run(layer, value, indices[:, ::-1], tf.shape(tokens)[::-1])
-            else:
-                value = layer(value)
+        value = embedding(tokens)
+        for layer in [layer for layer in stack if isinstance(layer, layers.LSTM)]:
+            value = layer(value, mask=real)
+        value = tf.gather_nd(value, indices)
+        for layer in [layer for layer in stack if not isinstance(layer, layers.LSTM)]:
+            value = layer(value)
         return Predictions(tf.math.count_nonzero(real, 1, dtype=tf.int32), indices, value)
 
 

@@ -341,21 +341,3 @@ def test_fusing_elementwise_ops_changes_only_rounding(seed):
     ):
         assert_close(computation(arrays), step(*step(*step(*arrays))), 1e-4)
     assert len({call.args[-1] for call in replace.call_args_list}) == 2  # the loop, and after it
-
-
-def test_a_product_in_an_inner_loop_is_the_same_without_its_zero_rows():
-    def program(x, w):
-        def twice(body, x):
-            return tf.while_loop(lambda _: True, lambda x: [body(x)], [x], maximum_iterations=2)[0]
-
-        return twice(lambda x: twice(lambda x: x @ w, x), x)
-
-    rng = np.random.default_rng(0)
-    x, w = rng.normal(size=(5, 1000)).astype("f"), rng.normal(size=(1000, 1000)).astype("f") / 32
-    x[1], x[2, :2], x[2, 2:], x[3, 0] = 0, [1, -1], 0, np.nan
-    types = tff.TensorType(np.float32, [None, 1000]), tff.TensorType(np.float32, w.shape)
-    computation = tff.tensorflow.computation(program, *types)
-    with mock.patch.object(tf, "scatter_nd", wraps=tf.scatter_nd) as skipping:
-        for rows in (x, x[1:2]):
-            assert_close(computation(rows, w), rows @ w @ w @ w @ w, 1e-4)
-    assert skipping.called

@@ -210,9 +210,8 @@ def _recur(_: Any, given: Any) -> None:
     final = c_api.result(given, 1, initial.shape)
     before = c_api.result(given, 2, (tokens, units))
     memory = c_api.result(given, 3, (tokens, _SAVED * units))
-    if (tokens and not (len(before) and len(memory))) or (
-        batch and not (len(outputs) and len(final))
-    ):
+    made = len(outputs) + len(final) + len(before) + len(memory)
+    if made < (batch * (steps + count) + tokens * (1 + _SAVED)) * units:
         return None  # memory has run out
     _copy(final, initial.reshape(-1))
     states, saved = final.reshape(batch, count, units), memory.reshape(tokens, _SAVED, units)

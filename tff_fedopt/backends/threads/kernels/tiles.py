@@ -68,8 +68,8 @@ def multiply_add(
 ) -> Any:
     """`result[:] = base + scale * (left @ right)`, of at most `ROWS` and `COLUMNS`.
 
-    `left` may be `_Gathered`. Unless `ahead` is None, each of its columns also fetches a cache line:
-    at that address, then `pace` bytes on.
+    `left` may be `_Gathered`. Unless `ahead` is None, each of its columns also fetches a cache
+    line: at that address, then `pace` bytes on.
     """
 
     def generate(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> Any:

@@ -42,8 +42,6 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
             contractions.read_in_place(loop.inside)
             pools.pair_with_gradients(loop.inside)
             scatters.spare_copies(loop)
-            if owner is not graph_def:
-                products.skip_zero_rows(loop.inside)
             has_numba = products.compile_large(loop.inside)
             cross_entropy.vectorise(loop.inside, has_numba)
             products.scale_first(loop.inside)

@@ -56,4 +56,4 @@ def _take_over(body: Editor, mark: Node, results: list[str]) -> None:
     """Later rewrites need the shapes that the mark's results had."""
     for index, result in enumerate(results):
         body.set_shape(result, body.spec(body.output(mark, index)).shape)
-    body.replace(mark, *results)
+    body.replace(mark, *results, *mark.input[len(results) :])

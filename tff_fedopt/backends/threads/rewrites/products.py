@@ -1,4 +1,4 @@
-"""The matrix products of dense and recurrent layers."""
+"""The matrix products of dense layers."""
 
 import tensorflow as tf
 
@@ -8,7 +8,6 @@ from tff_fedopt.support.internals import of_tensorflow
 
 _FEWEST_WEIGHTS = 40_000  # fewer do not repay loading Numba
 _NARROWEST = 48  # a narrower matrix would leave vector registers mostly empty
-_WORTH_SKIPPING = 1_000_000  # products a row
 
 
 def _products(body: Editor) -> list[Node]:
@@ -93,20 +92,6 @@ def scale_first(body: Editor) -> None:
             side = 0 if rows and columns and rows < columns else 1
             (product.input[side],) = body.add(tf.multiply, [scaling.input[0], product.input[side]])
             body.replace(scaling, body.output(product))
-
-
-def skip_zero_rows(body: Editor) -> None:
-    """For a recurrent layer's loop, in which the rows of sequences that have ended are zero."""
-
-    def product_of_others(x: tf.Tensor, w: tf.Tensor) -> tf.Tensor:
-        indices = tf.where(tf.not_equal(tf.reduce_sum(tf.abs(x), 1), 0))
-        shape = tf.stack([tf.shape(x, tf.int64)[0], w.shape[1]])
-        return tf.scatter_nd(indices, tf.gather_nd(x, indices) @ w, shape)
-
-    for product in _products(body):
-        size = body.spec(product.input[1]).shape.num_elements() or 0
-        if size >= _WORTH_SKIPPING and not any(_transposes(product)):
-            body.replace(product, *body.add(product_of_others, product.input[:2]))
 
 
 def use_onednn(body: Editor) -> None:

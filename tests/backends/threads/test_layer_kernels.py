@@ -1,0 +1,156 @@
+"""The kernels for convolutions, attention and marked layers, against TensorFlow's ops and NumPy."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_federated as tff
+from helpers import assert_close, use_every_kernel
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+import tff_fedopt
+from tff_fedopt.backends import contexts
+from tff_fedopt.backends.threads import rewrites
+from tff_fedopt.backends.threads.kernels.contractions import contract
+from tff_fedopt.backends.threads.kernels.normalisation import Normalisation
+from tff_fedopt.backends.threads.kernels.recurrence import Recurrence
+from tff_fedopt.graphs import nodes
+
+
+def normal(*shapes):
+    rng = np.random.default_rng(0)
+    return [rng.normal(size=shape).astype("f") for shape in shapes]
+
+
+def computed(function, arrays):
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        fed = [tf.compat.v1.placeholder(array.dtype, array.shape) for array in arrays]
+        return session.run(function(*fed), dict(zip(fed, arrays, strict=True)))
+
+
+def with_gradients(function, *tensors):
+    with tf.GradientTape() as tape:
+        tape.watch(tensors)
+        value = function(*tensors)
+        loss = tf.reduce_sum(tf.sin(value / 8))
+    return [value, *tape.gradient(loss, tensors)]
+
+
+def ops_after_rewriting(function, batched, weights):
+    """Checks the function and its gradients, in a loop and for any size of batch."""
+    arrays, expected = [*batched, *weights], []
+    expected += with_gradients(function, *map(tf.constant, arrays))
+    with tf.Graph().as_default() as graph:
+        shapes = [(None, *a.shape[1:]) for a in batched] + [a.shape for a in weights]
+        fed = [tf.compat.v1.placeholder(tf.float32, shape) for shape in shapes]
+        found = tf.while_loop(
+            lambda *_: True,
+            lambda *_: with_gradients(function, *fed),
+            [tf.zeros([])] * len(expected),
+            [tf.TensorShape(None)] * len(expected),
+            maximum_iterations=1,
+        )
+    with pytest.MonkeyPatch.context() as patches:
+        use_every_kernel(patches)
+        graph_def = rewrites.rewritten(graph.as_graph_def(add_shapes=True))
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        tf.graph_util.import_graph_def(graph_def, name="")
+        feeds = {tensor.name: array for tensor, array in zip(fed, arrays, strict=True)}
+        assert_close(session.run([tensor.name for tensor in found], feeds), expected, 1e-4)
+    return " ".join(node.op for node in nodes.every_node(graph_def))
+
+
+def pairs(least, most):
+    return st.tuples(*[st.integers(least, most)] * 2)
+
+
+@settings(max_examples=15)
+@given(pairs(0, 6), pairs(1, 4), pairs(1, 20), st.integers(-1, 3), st.booleans(), st.booleans())
+@example((1, 2), (3, 3), (40, 270), 1, True, False)  # several blocks in each direction
+@example((9, 9), (3, 3), (11, 1), 2, True, True)
+@example((0, 0), (1, 1), (3, 3), 3, True, False)  # a stride beyond the image
+def test_a_convolution_and_its_gradients_are_tensorflows(
+    extra, window, widths, step, same, depthwise
+):
+    stride, dilation = max(step, 1), 2 if step < 1 and not depthwise else 1
+    sides = [(size - 1) * dilation + 1 + more for size, more in zip(window, extra, strict=True)]
+    images, kernel = normal(
+        (3, *sides, widths[0]), (*window, widths[0], 1 if depthwise else widths[1])
+    )
+    op = tf.raw_ops.DepthwiseConv2dNative if depthwise else tf.raw_ops.Conv2D
+    options = {"strides": [1, stride, stride, 1], "dilations": [1, dilation, dilation, 1]}
+    options["padding"] = "SAME" if same else "VALID"
+    ops = ops_after_rewriting(lambda x, k: op(input=x, filter=k, **options), [images], [kernel])
+    assert "Conv2" not in ops
+
+
+@pytest.mark.parametrize(
+    ("function", "batched", "weights"),
+    [
+        (tf.matmul, [(3, 5, 7)], [(7, 19)]),
+        (tf.matmul, [(3, 2, 5, 7)], [(2, 7, 3)]),
+        (lambda a, b: tf.matmul(a, b, adjoint_a=True, adjoint_b=True), [(3, 7, 5), (3, 2, 7)], []),
+        (lambda a, b: tf.matmul(a, b), [(3, 1, 5, 7), (3, 4, 7, 2)], []),
+        (lambda a, b: tf.einsum("aecd,abcd->acbe", a, b), [(3, 5, 2, 4), (3, 6, 2, 4)], []),
+    ],
+)
+def test_batched_products_and_their_gradients_are_tensorflows(function, batched, weights):
+    ops = ops_after_rewriting(function, normal(*batched), normal(*weights))
+    assert "BatchMatMul" not in ops and "Einsum" not in ops
+
+
+@given(st.permutations("abcdef"), st.permutations("abcdef"), pairs(1, 4), st.randoms())
+def test_a_contraction_is_numpys_einsum(first, second, ranks, random):
+    left, right = "".join(first[: ranks[0]]), "".join(second[: ranks[1]]) + "z"
+    others = sorted(set(left + right) - {"z"})
+    result = "".join(random.sample(others, random.randint(0, len(others)))) + "z"
+    sizes = {label: random.choice([0, 1, 1, 2, 2, 3, 5, 7]) for label in others} | {"z": 19}
+    arrays = normal(*([sizes[label] for label in labels] for labels in (left, right)))
+    found = computed(lambda a, b: contract(left, right, result, a, b), arrays)
+    assert_close([found], [np.einsum(f"{left},{right}->{result}", *arrays, dtype="d")], 1e-4)
+
+
+def test_a_contraction_of_shapes_that_do_not_fit_is_refused():
+    with pytest.raises(tf.errors.InvalidArgumentError, match="do not fit"):
+        computed(lambda a, b: contract("ik", "kj", "ij", a, b), normal((2, 3), (4, 5)))
+
+
+def test_normalisation_keeps_its_precision_over_many_rows_far_from_zero():
+    x = normal((300_000, 3))[0] + np.float32(100)
+    arrays = [x, *np.array([[1] * 3, [0] * 3], "f")]
+    (found,) = computed(lambda *t: Normalisation("batch", 0.0).forward(*t)[0], arrays)
+    exact = x.astype("d")
+    np.testing.assert_allclose(found, (exact - exact.mean(0)) / exact.std(0), atol=2e-5)
+
+
+def test_the_recurrent_tanh_is_exact_near_zero_and_passes_on_nan():
+    x = np.array([0, 1e-20, -1e-6, 0.01, -0.4, 3, -50, 1e30, np.nan], "f")
+    weights = [[0, 0, 1]], [[0, 0, 0]], [[-99, 0, 0], [0, 0, 0]]  # a GRU that gives tanh(x)
+    arrays = [x[:, None, None], np.zeros((len(x), 1), "f"), *(np.array(w, "f") for w in weights)]
+    found = computed(lambda *t: Recurrence([], False, False, False, False).forward(*t)[0], arrays)
+    np.testing.assert_allclose(found[0][:, 0], np.tanh(x), rtol=1e-6)
+
+
+def test_kernels_take_the_place_of_ordinary_layers_and_keep_their_dropout(monkeypatch):
+    def model_fn():
+        stack = [keras.Input((5, 4)), keras.layers.GRU(20, dropout=0.5, return_sequences=True)]
+        stack += [keras.layers.Dense(400), keras.layers.LayerNormalization()]
+        model, loss = keras.Sequential(stack), keras.losses.MeanSquaredError()
+        return tff_fedopt.from_keras_model(model, loss, clients[0].element_spec)
+
+    clients = [tff_fedopt.Batches.of(tuple(normal((7, 5, 4), (7, 5, 400))), 4)]
+    process = tff_fedopt.build_fed_avg(model_fn, client_learning_rate=1.0)
+    start, ends, ops = process.initialize(), [], []
+
+    def recorded(graph_def, rewritten=rewrites.rewritten):
+        ops.extend(node.op for node in nodes.every_node(rewritten(graph_def)))
+        return graph_def
+
+    for rewritten in (recorded, lambda graph_def: graph_def):
+        monkeypatch.setattr(rewrites, "rewritten", rewritten)
+        with tff.framework.get_context_stack().install(contexts.create_context("threads")):
+            ends.append(process.next(start, clients).state.global_model_weights.trainable)
+    assert_close(*ends, 1e-4)
+    assert {"TffFedoptRecurBack", "TffFedoptNormaliseBack"} <= set(ops)
+    assert not {"TensorListPushBack", "Rsqrt"} & set(ops)
