@@ -37,17 +37,26 @@ py_library(
         "tff_fedopt/backends/threads/feeding.py",
         "tff_fedopt/backends/threads/kernels/__init__.py",
         "tff_fedopt/backends/threads/kernels/changed_rows.py",
+        "tff_fedopt/backends/threads/kernels/contractions.py",
         "tff_fedopt/backends/threads/kernels/convolution.py",
         "tff_fedopt/backends/threads/kernels/cross_entropy.py",
+        "tff_fedopt/backends/threads/kernels/gathered.py",
+        "tff_fedopt/backends/threads/kernels/lanes.py",
+        "tff_fedopt/backends/threads/kernels/normalisation.py",
         "tff_fedopt/backends/threads/kernels/patches.py",
         "tff_fedopt/backends/threads/kernels/products.py",
+        "tff_fedopt/backends/threads/kernels/recurrence.py",
         "tff_fedopt/backends/threads/kernels/tiles.py",
         "tff_fedopt/backends/threads/kernels/uniform.py",
         "tff_fedopt/backends/threads/kernels/vectors.py",
+        "tff_fedopt/backends/threads/kernels/windows.py",
         "tff_fedopt/backends/threads/rewrites/__init__.py",
+        "tff_fedopt/backends/threads/rewrites/contractions.py",
+        "tff_fedopt/backends/threads/rewrites/convolutions.py",
         "tff_fedopt/backends/threads/rewrites/cross_entropy.py",
         "tff_fedopt/backends/threads/rewrites/dropout.py",
         "tff_fedopt/backends/threads/rewrites/fusion.py",
+        "tff_fedopt/backends/threads/rewrites/layers.py",
         "tff_fedopt/backends/threads/rewrites/pools.py",
         "tff_fedopt/backends/threads/rewrites/products.py",
         "tff_fedopt/backends/threads/rewrites/row_loops.py",
@@ -158,6 +167,7 @@ py_library(
         "tff_fedopt/experiment/settings/training.py",
         "tff_fedopt/graphs/__init__.py",
         "tff_fedopt/graphs/editing.py",
+        "tff_fedopt/graphs/marks.py",
         "tff_fedopt/graphs/nodes.py",
         "tff_fedopt/graphs/philox.py",
         "tff_fedopt/graphs/randomness.py",
@@ -180,13 +190,13 @@ py_library(
         "tff_fedopt/model_view/functional_models.py",
         "tff_fedopt/model_view/keras_models.py",
         "tff_fedopt/model_view/loaded_weights.py",
+        "tff_fedopt/model_view/marked_layers.py",
         "tff_fedopt/model_view/view.py",
         "tff_fedopt/models/__init__.py",
         "tff_fedopt/models/columns.py",
         "tff_fedopt/models/emnist.py",
         "tff_fedopt/models/fitted.py",
         "tff_fedopt/models/linear_mlp.py",
-        "tff_fedopt/models/lstm.py",
         "tff_fedopt/models/model.py",
         "tff_fedopt/models/model_files.py",
         "tff_fedopt/models/objectives.py",
@@ -405,6 +415,17 @@ py_test(
 )
 
 py_test(
+    name = "test_embeddings",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/algorithms/test_embeddings.py",
+    ],
+    args = ["tests/algorithms/test_embeddings.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
     name = "test_optimizers",
     main = "tests/run_pytest.py",
     srcs = [
@@ -445,6 +466,17 @@ py_test(
         "tests/backends/threads/test_changed_rows.py",
     ],
     args = ["tests/backends/threads/test_changed_rows.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_layer_kernels",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/backends/threads/test_layer_kernels.py",
+    ],
+    args = ["tests/backends/threads/test_layer_kernels.py"],
     deps = [":test_helpers"],
 )
 

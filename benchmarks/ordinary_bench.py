@@ -35,7 +35,10 @@ def main():
         lambda batch: loss(batch[1], model(batch[0], training=True)),
         lambda client: W.split(w.client(client), w.batch_size),
     )
-    W.report("tff_fedopt/threads", w, clock, final, peak)
+    timed = w.schedule(rounds)[W.WARMUP_ROUNDS :]
+    work = sum(ordinary_keras.multiply_adds(model, w.client(c)[0]) for cs in timed for c in cs)
+    flops = 2 * work / max(len(timed), 1)
+    W.report("tff_fedopt/threads", w, clock, final, peak, flops_a_round=flops)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 """The ordinary models, of stock Keras layers alone. Each function gives a model and its loss."""
 
+import math
+
 import keras
+import numpy as np
 import ordinary as O
 from keras import layers
 
@@ -92,6 +95,23 @@ def recommender(size):
     both = [layers.Embedding(size.words, size.width)(pairs[:, side]) for side in (0, 1)]
     x = layers.Dense(2 * size.width, "relu")(layers.Concatenate()(both))
     return keras.Model(pairs, layers.Dense(1)(x)), keras.losses.MeanSquaredError()
+
+
+def multiply_adds(model, x):
+    """In the matrix products and convolutions of one training pass over the examples `x`."""
+    total = 0
+    for layer in model.layers:
+        kernels = sum(math.prod(v.shape) for v in layer.weights if "kernel" in v.name)
+        if isinstance(layer, layers.LSTM | layers.Bidirectional):
+            total += 3 * kernels * np.count_nonzero(x)
+        elif isinstance(layer, layers.MultiHeadAttention):
+            _, steps, width = layer.output.shape
+            total += 3 * len(x) * steps * (kernels + 2 * steps * width)
+        elif kernels:
+            grid = layer.input if isinstance(layer, layers.Conv2DTranspose) else layer.output
+            passes = 2 if layer.input is model.inputs[0] else 3  # the data needs no gradient
+            total += passes * len(x) * math.prod(grid.shape[1:-1]) * kernels
+    return int(total)
 
 
 def build(w):

@@ -33,6 +33,7 @@ def serve(w, rounds, rank, server, totals, claimed, together):
 
     clock.tick()
     M.warm_up(w, model, clients)
+    together.wait()
     for cohort in w.schedule(rounds):
         with torch.no_grad():  # the totals add up to the server's weights minus the clients' mean
             torch._foreach_zero_(total) if rank else torch._foreach_copy_(total, server)

@@ -167,9 +167,7 @@ def local_epoch(model, params, batches, lr):
 
 
 def warm_up(w, model, clients):
-    """Meet every batch shape once, so that autotuning is charged to the first round."""
-    if not (CUDA or W.option("COMPILE", 0)):
-        return
+    """Meet every batch shape once, so that any compiling is charged to the first round."""
     by_size = {len(b[0]): b for data in clients.values() for b in W.split(data, w.batch_size)}
     for size in sorted(by_size, reverse=True):
         torch.autograd.grad(model.loss(*by_size[size]), trainable(model))

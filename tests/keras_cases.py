@@ -153,7 +153,7 @@ def second_derivative(k):
 
 
 def nested_layers(k):
-    """Stock layers inside a loop, a mapping and a wrapper. The cell's is built by its first batch."""
+    """Stock layers in a loop, a mapping and a wrapper. The cell's is built by its first batch."""
 
     class Cell(k.layers.Layer):
         state_size = 3
@@ -167,7 +167,8 @@ def nested_layers(k):
 
     class Mapped(Cell):
         def call(self, x):
-            return self.norm(x) + tf.vectorized_map(self.norm, (x * x)[:, None])[:, 0]
+            by_step = tf.vectorized_map(self.norm, tf.transpose(x * x, [1, 0, 2])[:, :, None])
+            return self.norm(x) + tf.transpose(by_step[:, :, 0], [1, 0, 2])
 
     def body(x):
         x = k.layers.TimeDistributed(k.layers.GRU(3))(k.layers.Dense(3)(x))

@@ -35,6 +35,8 @@ class LocalStep(NamedTuple):
     """At `weights`, on this step's batch, after any earlier correction."""
     gradients_at: Callable[[Tensors], Tensors]
     """On the same batch, with the same dropout, at other weights."""
+    rows_of: Callable[[Tensors], Tensors] = list
+    """Cuts other weights as `weights` and `gradients` are cut, if `moves_idle_rows` is false."""
 
 
 class Outcome(NamedTuple):
@@ -71,6 +73,11 @@ class Correction:
     """What it returns is no longer a gradient, so it is applied last."""
     only_measures = False
     """Its messages change nothing, so they are not counted as traffic."""
+
+    @property
+    def moves_idle_rows(self) -> bool:
+        """If not, `correct` may be given only those rows of an embedding that had a gradient."""
+        return True
 
     def hparams(self) -> dict[str, float]:
         """Numbers that `set_hparams` can change."""

@@ -30,6 +30,10 @@ class Proximal(Correction):
     def __post_init__(self) -> None:
         checks.not_negative(proximal_strength=self.strength)
 
+    @property
+    def moves_idle_rows(self) -> bool:
+        return type(self).correct is not Proximal.correct  # a subclass's own rule may
+
     def hparams(self) -> dict[str, float]:
         return {"proximal_strength": self.strength}
 
@@ -41,7 +45,7 @@ class Proximal(Correction):
 
     def correct(self, memory: Any, step: LocalStep) -> Tensors:
         server_weights, strength = memory
-        drift = tensors.each(tf.subtract, step.weights, server_weights)
+        drift = tensors.each(tf.subtract, step.weights, step.rows_of(server_weights))
         return tensors.each(tf.add, step.gradients, tensors.scale(drift, strength))
 
 

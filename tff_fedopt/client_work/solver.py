@@ -93,7 +93,8 @@ class LocalSolver:
         specs = self.view.specs.trainable
         fresh = self.optimizer.initialize(specs)
         damping = sum(c.damping(_client(inputs, c).server) for c in self.corrections)
-        moves_all_rows = self.corrections or not isinstance(self.optimizer, PlainSgd)
+        moves_all_rows = any(c.moves_idle_rows for c in self.corrections)
+        moves_all_rows |= not isinstance(self.optimizer, PlainSgd)
         return Progress(
             weights=inputs.weights,
             optimizer=self.optimizer.set_hparams(fresh, inputs.optimizer_hparams),
@@ -119,9 +120,16 @@ class LocalSolver:
 
         result = run(trainable)
         gradients, trainable = result.gradients, result.trainable
-        for correction, memory in zip(self.corrections, progress.memories, strict=True):
-            step = LocalStep(trainable, _dense(gradients), lambda at: _dense(run(at).gradients))
-            gradients = correction.correct(memory, step)
+        touched = touched_rows.marked(progress.touched, gradients)
+        if self.corrections:
+            rows = touched_rows.TouchedRows(touched)
+            weights, gradients = rows.taken(trainable), rows.summed(gradients)
+            for correction, memory in zip(self.corrections, progress.memories, strict=True):
+                step = LocalStep(
+                    weights, _dense(gradients), lambda at: _dense(run(at).gradients), rows.taken
+                )
+                gradients = correction.correct(memory, step)
+            gradients = rows.as_slices(gradients)
         optimizer, trainable = self.optimizer.next(progress.optimizer, trainable, gradients)
         if progress.paths and isinstance(self.optimizer, Adaptive):
             paths = advance_by_coordinate(
@@ -131,7 +139,7 @@ class LocalSolver:
         return progress._replace(
             weights=ModelWeights(self.view.constrained(trainable), result.non_trainable),
             optimizer=optimizer,
-            touched=touched_rows.marked(progress.touched, gradients),
+            touched=touched,
             metric_state=result.metric_state,
             seed=fold_in(progress.seed, 0),
             steps=progress.steps + 1,
@@ -147,7 +155,8 @@ class LocalSolver:
             length = path_length(self.optimizer, hparams, progress.damping, progress.steps, dtype)
         rows = touched_rows.TouchedRows(progress.touched)
         update = tensors.each(tf.subtract, *map(rows.taken, (before.trainable, after.trainable)))
-        outcome = Outcome(update, weight, tensors.divide(progress.loss_sum, progress.steps), length)
+        whole = rows.spread(update, self.view.specs.trainable)
+        outcome = Outcome(whole, weight, tensors.divide(progress.loss_sum, progress.steps), length)
         states, messages = OrderedDict(), OrderedDict()
         for c in self.corrections:
             states[c.name], messages[c.name] = c.finish(_client(inputs, c), outcome)
@@ -156,7 +165,7 @@ class LocalSolver:
             for index in self.view.statistics
         ]
         contribution = Contribution(
-            update=outcome.update,
+            update=update,
             weight=weight,
             normaliser=self._normaliser(inputs, progress, length),
             statistics=tensors.scale(statistics, weight),
