@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -113,3 +114,8 @@ def use_every_kernel(monkeypatch):
     monkeypatch.setattr(contractions, "_FEWEST_NUMBERS", 1)
     monkeypatch.setattr(convolutions, "_FEWEST_PRODUCTS", 0)
     monkeypatch.setattr(layers, "_FEWEST_NUMBERS", 1)
+
+
+def sampled(sample, others):
+    """`TESTS=all` runs the others too."""
+    return [*sample, *others] if os.getenv("TESTS") == "all" else list(sample)

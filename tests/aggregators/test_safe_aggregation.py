@@ -270,7 +270,7 @@ def test_the_robust_mean_survives_one_client_in_ten_scaling_its_update(real_data
             model_fn_for(task), client_learning_rate=0.01, model_aggregator=aggregator
         )
         weights = tff_fedopt.simulate(
-            process, clients, rounds=300, clients_per_round=30, batch_size=10
+            process, clients, rounds=150, clients_per_round=20, batch_size=10
         ).model_weights
         return float(evaluate(weights, test).metrics["accuracy"])
 

@@ -5,7 +5,7 @@ import re
 import pytest
 import quadratics as q
 import tensorflow_federated as tff
-from helpers import ROOT
+from helpers import ROOT, sampled
 
 import tff_fedopt
 from tff_fedopt import InputError, aggregators, client_work, optimizers
@@ -55,14 +55,21 @@ def test_the_table_has_every_part():
     assert ([row[0] for row in ROWS], HEADER[1:]) == (list(CLIENT_WORK), list(AGGREGATORS))
 
 
-@pytest.mark.parametrize("column", range(1, len(HEADER)), ids=HEADER[1:])
-@pytest.mark.parametrize("row", range(len(ROWS)), ids=[row[0] for row in ROWS])
+CELLS = {
+    (row, column): pytest.param(row, column, id=f"{ROWS[row][0]}-{HEADER[column]}")
+    for row in range(len(ROWS))
+    for column in range(1, len(HEADER))
+}
+SLOW = [CELLS.pop((r, c)) for r, c in list(CELLS) if ROWS[r][c] == "yes" and (r + c) % 3]
+
+
+@pytest.mark.parametrize(("row", "column"), sampled(CELLS.values(), SLOW))
 def test_cell(row, column):
     options = {
         "client_learning_rate": 0.1,
         **CLIENT_WORK[ROWS[row][0]],
         "model_aggregator": AGGREGATORS[HEADER[column]],
-        "server_optimizer": SERVERS[(row + column) % len(SERVERS)],
+        "server_optimizer": SERVERS[row % len(SERVERS)],
     }
     if ROWS[row][column] != "yes":
         with pytest.raises(InputError, match=REASONS[ROWS[row][column]]):

@@ -5,7 +5,7 @@ import json
 import helpers
 import numpy as np
 import pytest
-from helpers import numbers
+from helpers import numbers, sampled
 
 from tff_fedopt.experiment.settings.optimization import OTHER_PARTS, SERVER_PARTS
 
@@ -30,33 +30,29 @@ EXTRAS = {
     "fedprox": {"proximal_adaptive": True, "client_epochs_per_round": 3, "straggler_fraction": 0.5},
     "fednova": {"client_sgd_momentum": 0.5, "sampling": "size", "client_dropout": 0.3},
 }
+SIMPLER = "fedadagrad", "scaffold", "mimelite", "local_correction"  # than one that is run
+ALGORITHMS = [name for name in [*SERVER_PARTS, *OTHER_PARTS] if name not in SIMPLER]
+CROPS = {"cifar100_image_crop_height": 8, "cifar100_image_crop_width": 8}
+TASKS = [
+    ("emnist_character", {}),
+    ("stackoverflow_tag", {"client_batch_size": 2}),
+    ("stackoverflow_word", {"client_batch_size": 2}),
+    ("cifar100_image", CROPS | {"client_learning_rate": 1e-3}),
+]
+SIMILAR_TASKS = [
+    ("emnist_autoencoder", {}),
+    ("shakespeare_character", {"shakespeare_character_sequence_length": 10}),
+]
 
 
-@pytest.mark.parametrize("algorithm", [*SERVER_PARTS, *OTHER_PARTS])
+@pytest.mark.parametrize("algorithm", sampled(ALGORITHMS, SIMPLER))
 def test_algorithms(tmp_path, algorithm):
     assert_agree(
         tmp_path, 2, task="digits", model="linear", algorithm=algorithm, **EXTRAS.get(algorithm, {})
     )
 
 
-@pytest.mark.parametrize(
-    ("task", "flags"),
-    [
-        ("emnist_character", {}),
-        ("emnist_autoencoder", {}),
-        ("stackoverflow_tag", {"client_batch_size": 2}),
-        ("stackoverflow_word", {"client_batch_size": 2}),
-        ("shakespeare_character", {"shakespeare_character_sequence_length": 10}),
-        (
-            "cifar100_image",
-            {
-                "cifar100_image_crop_height": 8,
-                "cifar100_image_crop_width": 8,
-                "client_learning_rate": 1e-3,
-            },
-        ),
-    ],
-)
+@pytest.mark.parametrize(("task", "flags"), sampled(TASKS, SIMILAR_TASKS))
 @pytest.mark.usefixtures("shallow_resnet")
 def test_tasks(sample_data, tmp_path, task, flags):
     flags = {"client_learning_rate": 0.02, **helpers.SMALL_VOCABULARY.get(task, {}), **flags}

@@ -1,16 +1,14 @@
 """A round of FedAvg is the weighted mean of what eager Keras makes of each client.
 
-A sample runs by default; DIFFERENTIAL=all runs every case.
+A sample runs by default; TESTS=all runs every case.
 """
-
-import os
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_federated as tff
-from helpers import use_every_kernel
+from helpers import sampled, use_every_kernel
 from keras_cases import CASES, KERAS_2
 
 import tff_fedopt
@@ -27,8 +25,6 @@ SAMPLE = [
 FOR_KERNELS = "recurrences", "normalisations", "second_derivative", "nested_layers"
 WAYS = "threads", "xla", "threads with every kernel", "threads without rewrites"
 RUNS = [(*case, WAYS[:2]) for case in SAMPLE] + [(n, "keras_3", WAYS[2:3]) for n in FOR_KERNELS]
-if os.getenv("DIFFERENTIAL"):
-    RUNS = [(*case, WAYS) for case in EVERY]
 SIZES, BATCH, RATE = (11, 4, 7), 4, 0.05
 
 
@@ -55,7 +51,7 @@ def by_keras(k, case, initial, clients):
     return flat(constrained), [metric.result() for metric in metrics]
 
 
-@pytest.mark.parametrize(("name", "version", "ways"), RUNS)
+@pytest.mark.parametrize(("name", "version", "ways"), sampled(RUNS, [(*c, WAYS) for c in EVERY]))
 def test_a_model_trains_as_in_keras(name, version, ways, subtests, monkeypatch):
     k, case, rng = KERASES[version], CASES[name], np.random.default_rng(0)
     clients = [tff_fedopt.Batches.of(case.examples(size, rng), BATCH) for size in SIZES]

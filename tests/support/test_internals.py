@@ -15,7 +15,7 @@ import tensorflow as tf
 import tensorflow_federated as tff
 from jax import export
 
-from tff_fedopt.support.internals import c_api, of_jax, of_keras, of_tensorflow
+from tff_fedopt.support.internals import c_api, numba_cache, of_jax, of_keras, of_tensorflow
 
 
 def test_a_graph_keeps_its_shapes_in_these_attributes():
@@ -173,3 +173,9 @@ def test_keras_calls_the_method_that_we_put_on_a_nested_layer(name):
     with replaced, pytest.raises(ZeroDivisionError):
         outer(x)
     assert outer(x).shape == (1, 2)
+
+
+def test_numba_can_be_told_not_to_count_references():
+    assert numba_cache.borrowing(lambda array: array[1:].sum())(np.arange(3)) == 3
+    with pytest.raises(Exception, match="NRT required"):
+        numba_cache.borrowing(lambda: len(np.empty(1)))()

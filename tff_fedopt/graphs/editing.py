@@ -135,15 +135,13 @@ class Loop:
         return name, self.outside.output(self.node, position)
 
 
-def drop_unused(graph_def: tf.compat.v1.GraphDef) -> None:
-    """The nodes that no function needs, and then the functions that nothing calls."""
+def drop_uncalled(graph_def: tf.compat.v1.GraphDef) -> None:
     functions = graph_def.library.function
     unused, pending = {f.signature.name: f for f in functions}, list(graph_def.node)
     while pending:
         node = pending.pop()
         for name in unused.keys() & {node.op, *nodes.called_functions(node)}:
-            (editor := Editor(unused.pop(name))).prune()
-            pending += editor.nodes
+            pending += unused.pop(name).node_def
     for index in reversed(range(len(functions))):
         if functions[index].signature.name in unused:
             del functions[index]

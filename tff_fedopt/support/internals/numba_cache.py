@@ -23,12 +23,13 @@ def njit(function: Callable[..., Any], **options: Any) -> Any:
     return _cached(numba.njit(**options)(function), function)
 
 
-def borrowing(function: Callable[..., Any]) -> Any:
+def borrowing(function: Callable[..., Any], **options: Any) -> Any:
     """Compiles without counting references to arrays, which costs more than a short loop does.
 
     So the function may neither make an array nor return one.
     """
-    return numba.njit(error_model="numpy", fastmath={"reassoc"}, _nrt=False)(function)
+    options |= {"error_model": "numpy", "_nrt": False}
+    return numba.njit(**options)(function)
 
 
 def cfunc(function: Callable[..., Any], signature: Any, **options: Any) -> Any:

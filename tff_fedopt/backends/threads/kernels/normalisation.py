@@ -5,6 +5,7 @@ share a mean and a variance.
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from tff_fedopt.support.tensors import Tensors
 
 _RUN = 64  # rows added in float32, before their sum joins one in float64
 _MISFIT = "The shapes in a normalisation do not fit."
+_summing = functools.partial(borrowing, fastmath={"reassoc"})  # so that sums can use vectors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +72,7 @@ def _sums(totals: Any, run: Any, u: Any, u_centre: Any, x: Any, centre: Any) -> 
                 totals[which, column] += run[which, column]
 
 
-@borrowing
+@_summing
 def _group_means(means: Any, sums: Any, factors: Any, rows: int) -> None:
     """Of `sums * factors`, which are by channel."""
     size = len(sums) // len(means)
@@ -88,7 +90,7 @@ def _spread(channels: Any, groups: Any) -> None:
         channels[group * size : (group + 1) * size] = groups[group]
 
 
-@borrowing
+@_summing
 def _by_rows(
     y: Any, means: Any, variances: Any, x: Any, gamma: Any, beta: Any, epsilon: Any
 ) -> None:
@@ -110,7 +112,7 @@ def _by_rows(
             store(y, (row, column), scaled + load(beta, (column,)))
 
 
-@borrowing
+@_summing
 def _by_rows_back(
     results: Any, upstream: Any, means: Any, variances: Any, x: Any, gamma: Any, epsilon: Any
 ) -> None:

@@ -73,20 +73,17 @@ def multiply_add(
     """
 
     def generate(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        result, base, left, right = (
-            (_Matrix if isinstance(kind, types.Array) else _Gathered)(
-                context, code, kind, values[at]
-            )
-            for at, kind in enumerate(signature.args)
-            if at in (0, 1, 3, 4)
-        )
+        kinds = signature.args
+        result, base, right = (_Matrix(context, code, kinds[at], values[at]) for at in (0, 1, 4))
+        layout: Any = _Matrix if isinstance(kinds[3], types.Array) else _Gathered
+        left = layout(context, code, kinds[3], values[3])
         scale, ahead, pace = vectors.repeated(code, values[2]), values[5], values[6]
 
         def tile(rows: int, masks: list[Any]) -> None:
             cells = itertools.product(range(rows), range(len(masks)))
             sums = {cell: cgutils.alloca_once_value(code, vectors.VECTOR(None)) for cell in cells}
             with cgutils.for_range(code, left.columns) as step:
-                if signature.args[5] != types.none:
+                if kinds[5] != types.none:
                     vectors.prefetch(code, code.add(ahead, code.mul(step.index, pace)))
                 terms = right.load(step.index, masks)
                 for (row, part), held in sums.items():

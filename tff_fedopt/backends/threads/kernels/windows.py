@@ -148,14 +148,14 @@ def _windows(_: Any, given: Any) -> None:
     rows, columns = (offsets, pixels) if is_transposed else (pixels, offsets)
     if len(images) % height or len(columns) != len(right):
         return c_api.refuse(given, 5)
-    width = right.shape[1]
+    # Memory is taken before the result is made, so that a lack of it fails the op.
+    width, data = right.shape[1], _padded(images, height, size, line, corner)
+    terms, room = gathered.of(right, np.bool_(False)), gathered.room_for_blocks(*right.shape)
     flat = c_api.result(given, 0, (len(rows), width))
     if not len(flat):
         return None
     flat[:] = 0
-    result, data = flat.reshape(len(rows), width), _padded(images, height, size, line, corner)
+    result = flat.reshape(len(rows), width)
     if is_depthwise:
         return _add_by_channel(result, data, rows, columns, right)
-    terms = gathered.of(right, np.bool_(False))
-    room = gathered.room_for_blocks(len(right), width)
     gathered.add_product(result[:, :width], np.float32(1), (data, rows, columns), terms, room)

@@ -17,7 +17,7 @@ from tff_fedopt.backends.threads.rewrites import (
     scatters,
 )
 from tff_fedopt.graphs import marks, nodes
-from tff_fedopt.graphs.editing import Editor, Loop, drop_unused
+from tff_fedopt.graphs.editing import Editor, Loop, drop_uncalled
 
 
 def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
@@ -26,7 +26,7 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
     for body in map(Editor, graph_def.library.function):
         layers.use_kernels(body)
     marks.remove(graph_def)
-    drop_unused(graph_def)
+    drop_uncalled(graph_def)
     functions = {function.signature.name: function for function in graph_def.library.function}
     bodies = []
     for owner in (graph_def, *functions.values()):

@@ -1,5 +1,6 @@
 """Kernels in place of the stretches that are marked as normalising or recurrent layers."""
 
+import collections
 import math
 from typing import Any
 
@@ -14,21 +15,19 @@ _FEWEST_NUMBERS = 1000  # in one example and the weights; fewer do not repay loa
 
 def use_kernels(body: Editor) -> None:
     found = [(node, mark) for node in body.nodes if (mark := marks.of(node))]
+    linked = collections.defaultdict(list)
     for node, mark in found:
-        specs = [] if mark.kind == marks.GRADIENT else map(body.spec, node.input[mark.results :])
-        if sum(map(_known_size, specs)) >= _FEWEST_NUMBERS:
-            links = body.readers(body.output(node))
-            _replace(body, node, mark, [link for link in links if _is_gradient_of(link, node)])
+        if mark.kind == marks.GRADIENT:
+            linked[nodes.producer(node.input[mark.results])].append(node)
+    for node, mark in [pair for pair in found if pair[1].kind != marks.GRADIENT]:
+        if sum(_known_size(body.spec(s)) for s in node.input[mark.results :]) >= _FEWEST_NUMBERS:
+            _replace(body, node, mark, linked[node.name])
+    if found:
+        body.prune()
 
 
 def _known_size(spec: tf.TensorSpec) -> int:
     return math.prod(filter(None, spec.shape if spec.shape.rank else ()))
-
-
-def _is_gradient_of(other: Node, node: Node) -> bool:
-    mark = marks.of(other)
-    is_gradient = mark is not None and mark.kind == marks.GRADIENT
-    return is_gradient and nodes.producer(other.input[mark.results]) == node.name  # type: ignore[union-attr]
 
 
 def _kernel(mark: marks.Mark) -> Any:
