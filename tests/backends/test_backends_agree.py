@@ -33,13 +33,10 @@ EXTRAS = {
 SIMPLER = "fedadagrad", "scaffold", "mimelite", "local_correction"  # than one that is run
 ALGORITHMS = [name for name in [*SERVER_PARTS, *OTHER_PARTS] if name not in SIMPLER]
 CROPS = {"cifar100_image_crop_height": 8, "cifar100_image_crop_width": 8}
-TASKS = [
-    ("emnist_character", {}),
-    ("stackoverflow_tag", {"client_batch_size": 2}),
+TASKS = [("emnist_character", {}), ("stackoverflow_tag", {"client_batch_size": 2})]
+SLOW_TASKS = [  # test_xla_backend has their kinds of layer
     ("stackoverflow_word", {"client_batch_size": 2}),
     ("cifar100_image", CROPS | {"client_learning_rate": 1e-3}),
-]
-SIMILAR_TASKS = [
     ("emnist_autoencoder", {}),
     ("shakespeare_character", {"shakespeare_character_sequence_length": 10}),
 ]
@@ -52,7 +49,7 @@ def test_algorithms(tmp_path, algorithm):
     )
 
 
-@pytest.mark.parametrize(("task", "flags"), sampled(TASKS, SIMILAR_TASKS))
+@pytest.mark.parametrize(("task", "flags"), sampled(TASKS, SLOW_TASKS))
 @pytest.mark.usefixtures("shallow_resnet")
 def test_tasks(sample_data, tmp_path, task, flags):
     flags = {"client_learning_rate": 0.02, **helpers.SMALL_VOCABULARY.get(task, {}), **flags}

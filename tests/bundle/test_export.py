@@ -53,7 +53,7 @@ def test_a_bundle_trains_at_new_rates_and_resumes_here_and_there(tmp_path):
     assert_same(resumed, helpers.train(tmp_path, total_rounds=6, **flags, **rates))
 
 
-@pytest.mark.parametrize("task", ["emnist_character", "stackoverflow_tag"])
+@pytest.mark.parametrize("task", helpers.sampled(["stackoverflow_tag"], ["emnist_character"]))
 def test_a_paper_task(sample_data, tmp_path, task, monkeypatch):
     if task == "stackoverflow_tag":  # stored as its real data would be
         monkeypatch.setattr("tff_fedopt.bundle.export._RESIDENT_BYTES", 0)
