@@ -119,3 +119,8 @@ def use_every_kernel(monkeypatch):
 def sampled(sample, others):
     """`TESTS=all` runs the others too."""
     return [*sample, *others] if os.getenv("TESTS") == "all" else list(sample)
+
+
+def normal(*shapes):
+    rng = np.random.default_rng(0)
+    return [rng.normal(size=shape).astype("f") for shape in shapes]

@@ -1,6 +1,7 @@
 """Changing a GraphDef, or a function in its library, in place."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,6 +35,12 @@ class Editor:
         inputs = [name for node in self.readers(source) for name in node.input]
         return [*inputs, *self._results.values()].count(source)
 
+    def sole_reader(self, node: Node, op: str, position: int) -> Node | None:
+        """The op that takes the node's output at that position, if the output has no other use."""
+        made = self.output(node)
+        readers = [r for r in self.readers(made) if r.op == op and r.input[position] == made]
+        return readers[0] if readers and self.uses(made) == 1 else None
+
     def depends(self, node: Node, other: Node) -> bool:
         """Whether `node` is `other`, or can only run after it."""
         needed = nodes.needed_in_order(self.nodes, [node.name], (), control=True)
@@ -47,6 +54,11 @@ class Editor:
         index, dtypes = nodes.output_index(node, source), nodes.output_dtypes(node)
         shapes = nodes.shapes_attr(node) or [None] * len(dtypes)
         return tf.TensorSpec(shapes[index], dtypes[index])
+
+    def known_size(self, source: str) -> int:
+        """The product of the sizes that are known; so, of a batch, one example's."""
+        shape = self.spec(source).shape
+        return math.prod(filter(None, shape if shape.rank else ()))
 
     def set_shape(self, source: str, shape: tf.TensorShape) -> None:
         node = self._by_name[nodes.producer(source)]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_federated as tff
-from helpers import assert_close, use_every_kernel
+from helpers import assert_close, normal, use_every_kernel
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -16,11 +16,6 @@ from tff_fedopt.backends.threads.kernels.contractions import contract
 from tff_fedopt.backends.threads.kernels.normalisation import Normalisation
 from tff_fedopt.backends.threads.kernels.recurrence import Recurrence
 from tff_fedopt.graphs import nodes
-
-
-def normal(*shapes):
-    rng = np.random.default_rng(0)
-    return [rng.normal(size=shape).astype("f") for shape in shapes]
 
 
 def computed(function, arrays):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_federated as tff
-from helpers import assert_close, assert_identical
+from helpers import assert_close, assert_identical, normal
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -115,11 +115,6 @@ def test_uniform_numbers_are_tensorflows_bit_for_bit(op):
             like = np.zeros((rows, 4001), "f")
             assert_identical(computation((like, seed)), draw(like, seed))
     assert ours.called
-
-
-def normal(*shapes):
-    rng = np.random.default_rng(0)
-    return [rng.normal(size=shape).astype("f") for shape in shapes]
 
 
 _SIZES = st.one_of(st.integers(0, 20), st.integers(0, 300))

@@ -1,7 +1,6 @@
 """The products of attention, and of dense layers on sequences."""
 
 import functools
-import math
 import string
 
 import tensorflow as tf
@@ -16,8 +15,8 @@ _FEWEST_NUMBERS = (
 
 def read_in_place(body: Editor) -> None:
     found = [(node, labels) for node in body.nodes if (labels := _labels(body, node))]
-    shapes = [body.spec(source).shape for node, _ in found for source in node.input[:2]]
-    if sum(math.prod(filter(None, shape)) for shape in shapes) < _FEWEST_NUMBERS:
+    operands = [source for node, _ in found for source in node.input[:2]]
+    if sum(map(body.known_size, operands)) < _FEWEST_NUMBERS:
         return
     from tff_fedopt.backends.threads.kernels.contractions import contract
 
@@ -56,16 +55,12 @@ def _labels(body: Editor, node: Node) -> list[str] | None:
 
 def _sum_for_weights(body: Editor, product: Node) -> Node | None:
     """A shared matrix's gradient is a product for each example, then summed and reshaped."""
-    node = product
-    for op in ("Sum", "Reshape"):
-        readers = body.readers(made := body.output(node))
-        if product.op == "Einsum" or body.uses(made) != 1 or [r.op for r in readers] != [op]:
-            return None
-        node = readers[0]
-        if op == "Sum" and not _sums_the_batch(body, node, body.spec(made).shape.rank):
-            return None
-    each, total = (body.spec(body.output(n)).shape for n in (product, node))
-    return node if total.is_fully_defined() and each[-2:] == total else None
+    summed = None if product.op == "Einsum" else body.sole_reader(product, "Sum", 0)
+    if summed is None or (reshaped := body.sole_reader(summed, "Reshape", 0)) is None:
+        return None
+    each, total = (body.spec(body.output(n)).shape for n in (product, reshaped))
+    fits = total.is_fully_defined() and each[-2:] == total
+    return reshaped if fits and _sums_the_batch(body, summed, each.rank) else None
 
 
 def _sums_the_batch(body: Editor, total: Node, rank: int) -> bool:

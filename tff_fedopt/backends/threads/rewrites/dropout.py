@@ -1,7 +1,6 @@
 """Large draws of uniform numbers, as for dropout."""
 
 import functools
-import math
 
 import tensorflow as tf
 
@@ -16,8 +15,7 @@ def draw_faster(editor: Editor) -> None:
         if not (seed := _philox_seed(editor, node)):
             continue
         drawn = editor.spec(editor.output(node))
-        known_sizes = filter(None, drawn.shape if drawn.shape.rank else ())
-        if drawn.dtype == tf.float32 and math.prod(known_sizes) >= _FEWEST_NUMBERS:
+        if drawn.dtype == tf.float32 and editor.known_size(editor.output(node)) >= _FEWEST_NUMBERS:
             from tff_fedopt.backends.threads.kernels import uniform
 
             draw = functools.partial(uniform.draw, drawn.shape)

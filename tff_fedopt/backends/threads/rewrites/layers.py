@@ -1,10 +1,7 @@
 """Kernels in place of the stretches that are marked as normalising or recurrent layers."""
 
 import collections
-import math
 from typing import Any
-
-import tensorflow as tf
 
 from tff_fedopt.graphs import marks, nodes
 from tff_fedopt.graphs.editing import Editor
@@ -20,14 +17,10 @@ def use_kernels(body: Editor) -> None:
         if mark.kind == marks.GRADIENT:
             linked[nodes.producer(node.input[mark.results])].append(node)
     for node, mark in [pair for pair in found if pair[1].kind != marks.GRADIENT]:
-        if sum(_known_size(body.spec(s)) for s in node.input[mark.results :]) >= _FEWEST_NUMBERS:
+        if sum(map(body.known_size, node.input[mark.results :])) >= _FEWEST_NUMBERS:
             _replace(body, node, mark, linked[node.name])
     if found:
         body.prune()
-
-
-def _known_size(spec: tf.TensorSpec) -> int:
-    return math.prod(filter(None, spec.shape if spec.shape.rank else ()))
 
 
 def _kernel(mark: marks.Mark) -> Any:

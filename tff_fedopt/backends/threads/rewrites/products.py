@@ -19,15 +19,8 @@ def _transposes(product: Node) -> tuple[bool, bool]:
     return product.attr["transpose_a"].b, product.attr["transpose_b"].b
 
 
-def _sole_reader(body: Editor, node: Node, op: str, position: int) -> Node | None:
-    """The op that takes the node's output at that position, if the output has no other use."""
-    made = body.output(node)
-    readers = [r for r in body.readers(made) if r.op == op and r.input[position] == made]
-    return readers[0] if readers and body.uses(made) == 1 else None
-
-
 def _scaling(body: Editor, product: Node) -> Node | None:
-    scaling = _sole_reader(body, product, "Mul", 1)
+    scaling = body.sole_reader(product, "Mul", 1)
     return scaling if scaling and body.spec(scaling.input[0]).shape.rank == 0 else None
 
 
@@ -57,8 +50,8 @@ def _compile(body: Editor, product: Node) -> None:
     if scaling := _scaling(body, product):
         chain.append(scaling)
         sources["scale"] = scaling.input[0]
-    step, after = _sole_reader(body, chain[-1], "Sub", 1), []
-    bias = _sole_reader(body, chain[-1], "BiasAdd", 0)
+    step, after = body.sole_reader(chain[-1], "Sub", 1), []
+    bias = body.sole_reader(chain[-1], "BiasAdd", 0)
     if step and _is_loop_variable(body, step, product):
         chain.append(step)
         sources["base"] = step.input[0]
