@@ -50,7 +50,7 @@ install() {
 
 pin() {
   local pins
-  pins="$("$uv" pip compile pyproject.toml --extra dev --no-header --no-annotate "${WHEELS[@]}" \
+  pins="$("$uv" pip compile pyproject.toml --extra dev --extra hub --no-header --no-annotate "${WHEELS[@]}" \
     --python-version "$PYTHON" --python-platform x86_64-manylinux_2_31)"
   printf '%s\n' "# Made by \`make requirements\`. Install with --no-deps: TFF's own pins cannot be met." \
     "$pins" >requirements.txt
