@@ -11,13 +11,20 @@ py_library(
     srcs = [
         "tff_fedopt/__init__.py",
         "tff_fedopt/aggregators/__init__.py",
+        "tff_fedopt/aggregators/extrapolated.py",
         "tff_fedopt/aggregators/noise.py",
         "tff_fedopt/aggregators/normalised.py",
         "tff_fedopt/aggregators/safe.py",
+        "tff_fedopt/aggregators/trimmed.py",
         "tff_fedopt/aggregators/weighted.py",
         "tff_fedopt/algorithms.py",
         "tff_fedopt/backends/__init__.py",
         "tff_fedopt/backends/asynchronous.py",
+        "tff_fedopt/backends/cluster/__init__.py",
+        "tff_fedopt/backends/cluster/context.py",
+        "tff_fedopt/backends/cluster/tree.py",
+        "tff_fedopt/backends/cluster/worker.py",
+        "tff_fedopt/backends/clusters.py",
         "tff_fedopt/backends/compiled.py",
         "tff_fedopt/backends/contexts.py",
         "tff_fedopt/backends/default.py",
@@ -50,6 +57,7 @@ py_library(
         "tff_fedopt/backends/threads/kernels/uniform.py",
         "tff_fedopt/backends/threads/kernels/vectors.py",
         "tff_fedopt/backends/threads/kernels/windows.py",
+        "tff_fedopt/backends/threads/program.py",
         "tff_fedopt/backends/threads/rewrites/__init__.py",
         "tff_fedopt/backends/threads/rewrites/contractions.py",
         "tff_fedopt/backends/threads/rewrites/convolutions.py",
@@ -94,17 +102,17 @@ py_library(
         "tff_fedopt/cli/bundled.py",
         "tff_fedopt/cli/compare.py",
         "tff_fedopt/cli/data.py",
+        "tff_fedopt/cli/evaluate.py",
         "tff_fedopt/cli/export.py",
-        "tff_fedopt/cli/flags.py",
         "tff_fedopt/cli/main.py",
         "tff_fedopt/cli/report.py",
         "tff_fedopt/cli/startup.py",
-        "tff_fedopt/cli/study.py",
         "tff_fedopt/cli/sweep.py",
         "tff_fedopt/cli/train.py",
         "tff_fedopt/client_work/__init__.py",
         "tff_fedopt/client_work/corrections.py",
         "tff_fedopt/client_work/diagnostics.py",
+        "tff_fedopt/client_work/dynamic.py",
         "tff_fedopt/client_work/mime.py",
         "tff_fedopt/client_work/passes.py",
         "tff_fedopt/client_work/path_length.py",
@@ -114,6 +122,16 @@ py_library(
         "tff_fedopt/client_work/solver.py",
         "tff_fedopt/client_work/touched_rows.py",
         "tff_fedopt/client_work/weighting.py",
+        "tff_fedopt/commands/__init__.py",
+        "tff_fedopt/commands/compare.py",
+        "tff_fedopt/commands/evaluate.py",
+        "tff_fedopt/commands/history.py",
+        "tff_fedopt/commands/inputs.py",
+        "tff_fedopt/commands/keywords.py",
+        "tff_fedopt/commands/runs.py",
+        "tff_fedopt/commands/study.py",
+        "tff_fedopt/commands/sweep.py",
+        "tff_fedopt/commands/train.py",
         "tff_fedopt/data/__init__.py",
         "tff_fedopt/data/batches.py",
         "tff_fedopt/data/cache.py",
@@ -136,6 +154,7 @@ py_library(
         "tff_fedopt/data/sources/dates.py",
         "tff_fedopt/data/sources/identifiers.py",
         "tff_fedopt/data/sources/images.py",
+        "tff_fedopt/data/sources/in_memory.py",
         "tff_fedopt/data/sources/leaf.py",
         "tff_fedopt/data/sources/npz.py",
         "tff_fedopt/data/sources/sheet.py",
@@ -149,18 +168,22 @@ py_library(
         "tff_fedopt/experiment/assembly/__init__.py",
         "tff_fedopt/experiment/assembly/assessment.py",
         "tff_fedopt/experiment/assembly/experiment.py",
+        "tff_fedopt/experiment/assembly/origins.py",
         "tff_fedopt/experiment/assembly/own_parts.py",
         "tff_fedopt/experiment/assembly/process.py",
         "tff_fedopt/experiment/assembly/saved_models.py",
+        "tff_fedopt/experiment/assembly/scores.py",
         "tff_fedopt/experiment/cohorts.py",
         "tff_fedopt/experiment/events.py",
         "tff_fedopt/experiment/interrupts.py",
         "tff_fedopt/experiment/outputs.py",
         "tff_fedopt/experiment/rates.py",
+        "tff_fedopt/experiment/repeating.py",
         "tff_fedopt/experiment/resuming.py",
         "tff_fedopt/experiment/run.py",
         "tff_fedopt/experiment/settings/__init__.py",
         "tff_fedopt/experiment/settings/aggregation.py",
+        "tff_fedopt/experiment/settings/flags.py",
         "tff_fedopt/experiment/settings/optimization.py",
         "tff_fedopt/experiment/settings/parts.py",
         "tff_fedopt/experiment/settings/resolve.py",
@@ -193,7 +216,9 @@ py_library(
         "tff_fedopt/model_view/marked_layers.py",
         "tff_fedopt/model_view/view.py",
         "tff_fedopt/models/__init__.py",
+        "tff_fedopt/models/adapters.py",
         "tff_fedopt/models/columns.py",
+        "tff_fedopt/models/custom_code.py",
         "tff_fedopt/models/emnist.py",
         "tff_fedopt/models/fitted.py",
         "tff_fedopt/models/linear_mlp.py",
@@ -201,24 +226,30 @@ py_library(
         "tff_fedopt/models/model_files.py",
         "tff_fedopt/models/objectives.py",
         "tff_fedopt/models/own_data.py",
+        "tff_fedopt/models/preprocessors.py",
         "tff_fedopt/models/resnet.py",
         "tff_fedopt/models/tags.py",
         "tff_fedopt/models/tokens.py",
+        "tff_fedopt/models/whole.py",
+        "tff_fedopt/models/words.py",
         "tff_fedopt/optimizers.py",
         "tff_fedopt/privacy.py",
         "tff_fedopt/schedules.py",
         "tff_fedopt/studies/__init__.py",
-        "tff_fedopt/studies/climb.py",
-        "tff_fedopt/studies/cluster.py",
+        "tff_fedopt/studies/axes.py",
         "tff_fedopt/studies/compare.py",
+        "tff_fedopt/studies/figure_data.py",
         "tff_fedopt/studies/figures.py",
+        "tff_fedopt/studies/latex.py",
+        "tff_fedopt/studies/manifest.py",
         "tff_fedopt/studies/report.py",
         "tff_fedopt/studies/results.py",
         "tff_fedopt/studies/reuse.py",
         "tff_fedopt/studies/search.py",
         "tff_fedopt/studies/sources.py",
-        "tff_fedopt/studies/sweep.py",
+        "tff_fedopt/studies/table.py",
         "tff_fedopt/studies/trial.py",
+        "tff_fedopt/studies/workers.py",
         "tff_fedopt/support/__init__.py",
         "tff_fedopt/support/aligned.py",
         "tff_fedopt/support/checks.py",
@@ -232,11 +263,14 @@ py_library(
         "tff_fedopt/support/internals/of_tensorflow.py",
         "tff_fedopt/support/options.py",
         "tff_fedopt/support/plugins.py",
+        "tff_fedopt/support/progress.py",
         "tff_fedopt/support/seeds.py",
+        "tff_fedopt/support/server_state.py",
         "tff_fedopt/support/tensors.py",
         "tff_fedopt/tasks/__init__.py",
         "tff_fedopt/tasks/catalog.py",
         "tff_fedopt/tasks/cifar100_image.py",
+        "tff_fedopt/tasks/dealing.py",
         "tff_fedopt/tasks/description.py",
         "tff_fedopt/tasks/digits.py",
         "tff_fedopt/tasks/emnist_autoencoder.py",
@@ -382,6 +416,17 @@ py_test(
 )
 
 py_test(
+    name = "test_baselines",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/algorithms/test_baselines.py",
+    ],
+    args = ["tests/algorithms/test_baselines.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
     name = "test_closed_forms",
     main = "tests/run_pytest.py",
     srcs = [
@@ -433,6 +478,17 @@ py_test(
         "tests/algorithms/test_optimizers.py",
     ],
     args = ["tests/algorithms/test_optimizers.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_cluster",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/backends/cluster/test_cluster.py",
+    ],
+    args = ["tests/backends/cluster/test_cluster.py"],
     deps = [":test_helpers"],
 )
 
@@ -543,6 +599,17 @@ py_test(
         "tests/cli/test_trainer.py",
     ],
     args = ["tests/cli/test_trainer.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_train",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/commands/test_train.py",
+    ],
+    args = ["tests/commands/test_train.py"],
     deps = [":test_helpers"],
 )
 
@@ -668,6 +735,17 @@ py_test(
 )
 
 py_test(
+    name = "test_fine_tuning",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/models/test_fine_tuning.py",
+    ],
+    args = ["tests/models/test_fine_tuning.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
     name = "test_own_models",
     main = "tests/run_pytest.py",
     srcs = [
@@ -675,6 +753,17 @@ py_test(
         "tests/models/test_own_models.py",
     ],
     args = ["tests/models/test_own_models.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_reports",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/studies/test_reports.py",
+    ],
+    args = ["tests/studies/test_reports.py"],
     deps = [":test_helpers"],
 )
 
@@ -774,6 +863,17 @@ py_test(
         "tests/training/test_round_loop.py",
     ],
     args = ["tests/training/test_round_loop.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_scoring",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/training/test_scoring.py",
+    ],
+    args = ["tests/training/test_scoring.py"],
     deps = [":test_helpers"],
 )
 

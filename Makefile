@@ -38,4 +38,5 @@ build-file: install
 	$(BIN)/python tools/build_file.py > BUILD
 
 reference: install
+	$(BIN)/python tools/keywords.py > tff_fedopt/commands/keywords.py
 	$(BIN)/python tools/reference.py > docs/reference.md

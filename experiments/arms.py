@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tff_fedopt.cli import flags, study
 from tff_fedopt.cli.startup import run_binary
+from tff_fedopt.commands import study
+from tff_fedopt.experiment.settings import flags
 from tff_fedopt.support.options import Option
 
 Arms = Mapping[str, Mapping[str, Any]]
@@ -16,23 +17,24 @@ _OWN = [
 
 
 def report(plan: study.Study, arms: Arms, client_rates: str | None = None) -> None:
-    from tff_fedopt.studies import compare, sweep
+    from tff_fedopt.studies import compare, search
 
-    chosen = {label: {**plan.given, **settings} for label, settings in arms.items()}
-    with plan.performer() as perform:
-        for label, settings in chosen.items() if client_rates else ():
-            points = [
-                {"client_learning_rate": float(rate)} for rate in str(client_rates).split(",")
-            ]
-            best = sweep.sweep(settings, points, plan.seeds[:1], plan.folder, perform)[0]
-            settings.update(best.point)
-            print(f"{label}: client rate {settings['client_learning_rate']}")
-        trials = {
-            label: compare.trials_of({label: s}, plan.seeds, plan.folder)
-            for label, s in chosen.items()
-        }
-        perform([trial for group in trials.values() for trial in group])
-    print(plan.labelled_report(trials))
+    def arm(label: str) -> Any:
+        given = {**plan.given, **arms[label]}
+        if client_rates:
+            points = [{"client_learning_rate": float(rate)} for rate in client_rates.split(",")]
+            ranking = yield from search.judged(
+                given, points, seeds=plan.seeds[:1], folder=plan.folder
+            )
+            given |= ranking[0].point
+            print(f"{label}: client rate {given['client_learning_rate']}")
+        return (
+            yield from compare.plan(compare.Cell(label, {}, given), None, plan.seeds, plan.folder)
+        )
+
+    with plan.workers() as workers:
+        entries = workers.run(list(map(arm, arms)))
+    print(plan.report(entries))
 
 
 def main(doc: str, name: str, body: Callable[..., None], *own: Option) -> None:

@@ -13,11 +13,12 @@ from typing import Any
 
 import arms
 
-from tff_fedopt.cli.study import Study
+from tff_fedopt.commands.study import Study
+from tff_fedopt.experiment.settings import resolve
 from tff_fedopt.experiment.settings.optimization import OTHER_PARTS, SERVER_PARTS
-from tff_fedopt.studies import climb, sweep
-from tff_fedopt.studies.cluster import Perform
-from tff_fedopt.studies.search import Point
+from tff_fedopt.studies import search
+from tff_fedopt.studies.axes import Point
+from tff_fedopt.studies.workers import Plan
 
 MANY_SMALL = {"breast_cancer": "classification", "wine": "classification"}
 MANY_SMALL |= {"digits": "classification", "diabetes": "regression"}
@@ -47,13 +48,12 @@ def write_tables(folder: Path) -> list[dict[str, Any]]:
 
 
 def judge(
-    plan: Study, tables: list[dict[str, Any]], perform: Perform, points: list[Point]
-) -> list[sweep.Candidate]:
-    candidates = [
-        standing
-        for table in tables
-        for standing in sweep.sweep(plan.given | table, points, plan.seeds, plan.folder, perform)
-    ]
+    plan: Study, tables: list[dict[str, Any]], points: list[Point]
+) -> Plan[list[search.Candidate]]:
+    candidates = []
+    for table in tables:
+        given = plan.given | table
+        candidates += yield from search.judged(given, points, seeds=plan.seeds, folder=plan.folder)
     by_point = [[s for s in candidates if s.point == point] for point in points]
     return [
         dataclasses.replace(own[0], loss=statistics.geometric_mean(s.loss for s in own))
@@ -63,10 +63,11 @@ def judge(
 
 def run(plan: Study, client_rates: str | None) -> None:
     tables = write_tables(plan.folder / "tables")
-    with plan.performer() as perform:
+    with plan.workers() as workers:
         for name in [*SERVER_PARTS, *OTHER_PARTS]:
             own = dataclasses.replace(plan, given=plan.given | {"algorithm": name})
-            best = climb.climb(own.given, functools.partial(judge, own, tables, perform))[0]
+            start = {rate: resolve.resolve(own.given)[rate] for rate in search.RATES}
+            best = workers.run([search.climbed(start, functools.partial(judge, own, tables))])[0][0]
             print(name, *(f"--{k}={v}" for k, v in best.point.items()), f"loss {best.loss:.3g}")
 
 

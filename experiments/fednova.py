@@ -7,7 +7,7 @@ from typing import Any
 
 import arms
 
-from tff_fedopt.cli.study import Study
+from tff_fedopt.commands.study import Study
 
 SOLVERS: dict[str, dict[str, Any]] = {
     "SGD": {"client_learning_rate": 0.05},

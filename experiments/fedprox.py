@@ -2,7 +2,7 @@
 
 import arms
 
-from tff_fedopt.cli.study import Study
+from tff_fedopt.commands.study import Study
 from tff_fedopt.support.options import Option
 
 

@@ -5,7 +5,7 @@ import itertools
 
 import arms
 
-from tff_fedopt.cli.study import Study
+from tff_fedopt.commands.study import Study
 from tff_fedopt.experiment.settings import resolve
 from tff_fedopt.experiment.settings.optimization import SERVER_PARTS
 from tff_fedopt.support.options import Option
@@ -16,7 +16,8 @@ RATES = ("client_learning_rate", "server_learning_rate")
 def run(plan: Study, client_rates: str | None, tasks: str, heat_map_task: str) -> None:
     import pandas as pd
 
-    from tff_fedopt.studies import sweep
+    from tff_fedopt.studies import search
+    from tff_fedopt.studies.manifest import Entry
 
     def of_task(task: str, name: str) -> Study:
         return dataclasses.replace(
@@ -32,19 +33,19 @@ def run(plan: Study, client_rates: str | None, tasks: str, heat_map_task: str) -
     table.to_csv(plan.folder / "table.csv")
     print(table.to_string())
 
-    own, candidates = of_task(heat_map_task, "heat_maps"), []
-    with own.performer() as perform:
-        for name in SERVER_PARTS:
-            settings = own.given | {"algorithm": name}
-            around = [
-                [resolve.resolve(settings)[r] * 10.0**step for step in (-1, 0, 1)] for r in RATES
-            ]
-            points = [dict(zip(RATES, pair, strict=True)) for pair in itertools.product(*around)]
-            candidates.append(sweep.sweep(settings, points, own.seeds[:1], own.folder, perform))
-    best = [ranking[0].trials[0] for ranking in candidates]
-    print(
-        own.report(best, [standing.trials[0] for ranking in candidates for standing in ranking[1:]])
-    )
+    own, plans = of_task(heat_map_task, "heat_maps"), []
+    for name in SERVER_PARTS:
+        settings = own.given | {"algorithm": name}
+        around = [[resolve.resolve(settings)[r] * 10.0**step for step in (-1, 0, 1)] for r in RATES]
+        points = [dict(zip(RATES, pair, strict=True)) for pair in itertools.product(*around)]
+        plans.append(search.judged(settings, points, seeds=own.seeds[:1], folder=own.folder))
+    with own.workers() as workers:
+        rankings = workers.run(plans)
+    entries = [
+        Entry.of(name, {}, ranking[0].trials, [candidate.trials[0] for candidate in ranking])
+        for name, ranking in zip(SERVER_PARTS, rankings, strict=True)
+    ]
+    print(own.report(entries))
 
 
 if __name__ == "__main__":

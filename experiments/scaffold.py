@@ -10,7 +10,7 @@ import math
 import arms
 import numpy as np
 
-from tff_fedopt.cli.study import Study
+from tff_fedopt.commands.study import Study
 from tff_fedopt.experiment.settings import resolve
 from tff_fedopt.support import files
 from tff_fedopt.support.options import Option

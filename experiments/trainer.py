@@ -9,9 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tff_fedopt.cli import flags, train
 from tff_fedopt.cli.startup import run_binary
+from tff_fedopt.commands import train
 from tff_fedopt.errors import InputError
+from tff_fedopt.experiment.settings import flags
 from tff_fedopt.support.installation import import_tff
 from tff_fedopt.support.options import Option
 
@@ -127,7 +128,7 @@ def main(arguments: Sequence[str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         if settings.pop("use_synthetic_data", False):
             settings = with_synthetic_data(settings, Path(folder))
-        train.train(settings, column_names(settings["task"]))
+        print(train.from_flags(settings, column_names(settings["task"])))
 
 
 if __name__ == "__main__":

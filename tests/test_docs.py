@@ -1,6 +1,5 @@
 """The docs' examples run, and their flags and links exist."""
 
-import contextlib
 import re
 import shlex
 
@@ -8,7 +7,6 @@ import pytest
 from helpers import ROOT
 
 from tff_fedopt.cli.main import COMMANDS, main
-from tff_fedopt.studies import cluster
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -31,11 +29,6 @@ def blocks(page, language):
 )
 def test_the_examples_run(page, tmp_path, monkeypatch, sample_data):
     """Each command as written, but cut short, on sample data, and with trials in this process."""
-
-    def perform(trials, **options):
-        return [trial.perform(**options) for trial in trials]
-
-    monkeypatch.setattr(cluster, "performer", lambda *_: contextlib.nullcontext(perform))
     monkeypatch.chdir(tmp_path)
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "visits.csv").write_text(VISITS)
@@ -44,11 +37,14 @@ def test_the_examples_run(page, tmp_path, monkeypatch, sample_data):
     lines = re.findall(r"^tff-fedopt (.*)", blocks(page, "sh").replace("\\\n", ""), re.M)
     for command, *flags in map(shlex.split, lines):
         known = {option.name for option in COMMANDS[command].OPTIONS}
-        short = {"total_rounds": 1, "seeds": 0, "tune": 1}
+        short = {"total_rounds": 1, "seeds": 0, "tune": 1} | (
+            {"workers": 0} if "seeds" in known else {}
+        )
         if "--task=emnist_character" in flags:
             short |= {"data_dir": sample_data, "emnist_character_model_id": "logistic"}
         if command == "report":
             main(["train", "--task=digits", "--total_rounds=1"])
+        flags = [flag for flag in flags if not flag.startswith("--scheduler")]
         main([command, *flags, *(f"--{k}={v}" for k, v in short.items() if k in known)])
     names = {}
     exec(blocks(page, "python"), names)

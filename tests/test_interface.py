@@ -45,6 +45,8 @@ tff_fedopt.simulate(process, {}, rounds=1, sampling=tff_fedopt.Sampling("size"))
 tff_fedopt.build_fed_adam(lambda: None, client_lerning_rate=0.1)
 tff_fedopt.build_scaffold(lambda: None, client_learning_rate="0.1")
 tff_fedopt.build_fed_adum
+tff_fedopt.compare(task="digits", seeds=[0], vary={"partition_alpha": [1]}).table
+tff_fedopt.train(task="digits", totl_rounds=1)
 """
 
 
@@ -53,4 +55,4 @@ def test_mypy_finds_a_users_mistakes_and_no_others(tmp_path):
     command = [sys.executable, "-m", "mypy", tmp_path / "program.py"]
     report = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     lines = [line.split(":")[1] for line in report.splitlines() if ": error:" in line]
-    assert lines == ["4", "5", "6"], report
+    assert lines == ["4", "5", "6", "8"], report

@@ -10,7 +10,7 @@ from helpers import ROOT
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tools import build_file, reference
+from tools import build_file, keywords, reference
 
 
 def test_the_build_file_lists_the_files_that_are_there():
@@ -44,6 +44,7 @@ def test_set_up_says_why_it_cannot_run_on_another_platform(tmp_path):
 
 def test_the_reference_page_is_that_of_the_docstrings():
     assert (ROOT / "docs/reference.md").read_text() == reference.text(), "run: make reference"
+    assert (ROOT / "tff_fedopt/commands/keywords.py").read_text() == keywords.text()
 
 
 def test_what_a_bundle_imports_is_linted_for_python_3_12():

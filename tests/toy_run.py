@@ -9,12 +9,12 @@ import types
 import numpy as np
 
 from tff_fedopt.backends.keys import Keys
-from tff_fedopt.cli import flags, train
 from tff_fedopt.cli.startup import run_binary
+from tff_fedopt.commands import train
 from tff_fedopt.data.clients import ArrayClients
 from tff_fedopt.experiment.cohorts import federation_for
 from tff_fedopt.experiment.run import Experiment
-from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.experiment.settings import flags, resolve
 from tff_fedopt.training.scoring import Score
 
 SIZE = 2000
@@ -45,13 +45,14 @@ def prepare(settings):
         initial_client_state=lambda weight: Client(weight, [np.zeros(SIZE)]),
         client_state_bytes=8 * SIZE,
         is_private=False,
+        frozen=[],
     )
     return Experiment(
         process=process,
         initial_state=State(np.linspace(0, 1, SIZE)),
         federation=federation_for(settings, clients),
         keys=Keys(),
-        scorer=lambda weights, *_: Score({"loss": weights.mean()}, []),
+        scorer=lambda weights, *_: Score({"loss": weights.mean()}, {}),
         validation=clients,
         test=clients,
         data_fingerprint="toy",
@@ -61,8 +62,8 @@ def prepare(settings):
 
 
 def main(arguments):
-    given = flags.parse_only_flags(train.OPTIONS, arguments)
-    train.run_and_report(resolve.resolve({"task": "digits", **given}), prepare)
+    given = flags.parse_only_flags(resolve.OPTIONS.values(), arguments)
+    print(train.announced_run(resolve.resolve({"task": "digits", **given}), prepare))
 
 
 if __name__ == "__main__":

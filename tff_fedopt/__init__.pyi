@@ -7,6 +7,8 @@ from .algorithms import build_fed_adagrad as build_fed_adagrad
 from .algorithms import build_fed_adam as build_fed_adam
 from .algorithms import build_fed_avg as build_fed_avg
 from .algorithms import build_fed_avg_m as build_fed_avg_m
+from .algorithms import build_fed_dyn as build_fed_dyn
+from .algorithms import build_fed_exp as build_fed_exp
 from .algorithms import build_fed_nova as build_fed_nova
 from .algorithms import build_fed_opt as build_fed_opt
 from .algorithms import build_fed_prox as build_fed_prox
@@ -18,6 +20,11 @@ from .algorithms import build_mime_lite as build_mime_lite
 from .algorithms import build_scaffold as build_scaffold
 from .backends.contexts import create_async_context as create_async_context
 from .backends.contexts import set_execution_context as set_execution_context
+from .commands.compare import compare as compare
+from .commands.evaluate import evaluate as evaluate
+from .commands.runs import Run as Run
+from .commands.sweep import sweep as sweep
+from .commands.train import train as train
 from .data.batches import Batches as Batches
 from .errors import DivergedError as DivergedError
 from .errors import InputError as InputError

@@ -11,10 +11,15 @@ from typing import TypedDict, Unpack
 import tensorflow_federated as tff
 
 from tff_fedopt import optimizers
-from tff_fedopt.aggregators import FedNovaFactory, JointCorrectionFactory, LocalCorrectionFactory
+from tff_fedopt.aggregators import (
+    FedExPFactory,
+    FedNovaFactory,
+    JointCorrectionFactory,
+    LocalCorrectionFactory,
+)
 from tff_fedopt.aggregators.normalised import NormalisingFactory
 from tff_fedopt.aggregators.weighted import Factory, is_weighted
-from tff_fedopt.client_work import Correction, Mime, MimeLite, Proximal, Scaffold
+from tff_fedopt.client_work import Correction, FedDyn, Mime, MimeLite, Proximal, Scaffold
 from tff_fedopt.client_work.diagnostics import Diagnostics
 from tff_fedopt.client_work.process import ClientWork
 from tff_fedopt.client_work.solver import LocalSolver
@@ -421,6 +426,47 @@ def build_joint_correction(model_fn: ModelFn, **options: Unpack[Options]) -> Fed
       >>> process = tff_fedopt.build_joint_correction(model_fn, client_optimizer=gains)
     """
     return _normalised(JointCorrectionFactory, model_fn, options)
+
+
+def build_fed_dyn(
+    model_fn: ModelFn, *, alpha: float = 0.1, **options: Unpack[Options]
+) -> FedOptProcess:
+    """FedDyn: clients add `alpha (y - x) - h_i` to gradients, and the server `h / alpha` to `g`.
+
+    Acar et al., 2021: https://arxiv.org/abs/2111.04263
+
+    Args:
+      model_fn: as for `build_fed_opt`.
+      alpha: the strength of the regulariser.
+      **options: the others of `build_fed_opt`.
+
+    Example:
+      >>> process = tff_fedopt.build_fed_dyn(model_fn, client_learning_rate=0.1, alpha=0.01)
+    """
+    return _corrected(FedDyn(alpha), model_fn, options)
+
+
+def build_fed_exp(
+    model_fn: ModelFn, *, epsilon: float = 1e-3, **options: Unpack[OptionsButServer]
+) -> FedOptProcess:
+    """FedExP: `x -= max(1, mean(|x - y_i|^2) / (2 (|g|^2 + n epsilon))) * g`, for `n` clients.
+
+    `get_model_weights` gives the mean of the last two models.
+
+    Jhunjhunwala et al., 2023: https://arxiv.org/abs/2301.09604
+
+    Args:
+      model_fn: as for `build_fed_opt`.
+      epsilon: bounds the step when `g` is small.
+      **options: the others of `build_fed_opt`.
+
+    Example:
+      >>> process = tff_fedopt.build_fed_exp(model_fn, client_learning_rate=0.1)
+    """
+    mean = options.get("model_aggregator") or tff.aggregators.MeanFactory()
+    options["model_aggregator"] = FedExPFactory(epsilon, mean)
+    averaged = optimizers.LastTwoAveraged(optimizers.sgd(1.0))
+    return build_fed_opt(model_fn, server_optimizer=averaged, **options)
 
 
 def _rate(server_learning_rate: float) -> float:

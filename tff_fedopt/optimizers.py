@@ -10,7 +10,7 @@ import tensorflow_federated as tff
 
 from tff_fedopt.errors import InputError
 from tff_fedopt.schedules import Schedule
-from tff_fedopt.support import checks
+from tff_fedopt.support import checks, server_state
 
 Optimizer: TypeAlias = tff.learning.optimizers.Optimizer  # noqa: UP040 (also used as a value)
 type Form = Literal["corrected", "keras", "uncorrected"]
@@ -286,10 +286,22 @@ def scale_learning_rate(hparams: State, schedule: Schedule | None, rounds: tf.Te
 
 
 @dataclasses.dataclass(frozen=True)
-class Scheduled(Optimizer):
-    """Scales another optimizer's rate by a schedule, and keeps its hyperparameters settable."""
+class _Around(Optimizer):
+    """Keeps the hyperparameters of another optimizer settable."""
 
     inner: Optimizer
+
+    def get_hparams(self, state: State) -> State:
+        return self.inner.get_hparams(state["inner"])
+
+    def set_hparams(self, state: State, hparams: State) -> State:
+        return State(state, inner=self.inner.set_hparams(state["inner"], hparams))
+
+
+@dataclasses.dataclass(frozen=True)
+class Scheduled(_Around):
+    """Scales another optimizer's rate by a schedule."""
+
     schedule: Schedule
 
     def initialize(self, specs: Any) -> State:
@@ -302,11 +314,27 @@ class Scheduled(Optimizer):
         inner, weights = self.inner.next(inner, weights, gradients)
         return self.set_hparams(State(rounds=state["rounds"] + 1, inner=inner), hparams), weights
 
-    def get_hparams(self, state: State) -> State:
-        return self.inner.get_hparams(state["inner"])
 
-    def set_hparams(self, state: State, hparams: State) -> State:
-        return State(state, inner=self.inner.set_hparams(state["inner"], hparams))
+class LastTwoAveraged(_Around):
+    """A server optimizer whose model, to evaluate and to save, is the mean of its last two.
+
+    Clients still start from the last. FedExP needs this, as its long steps oscillate.
+
+    Args:
+      inner: takes the steps.
+
+    Example:
+      >>> optimizer = tff_fedopt.optimizers.LastTwoAveraged(tff_fedopt.optimizers.sgd(1.0))
+    """
+
+    def initialize(self, specs: Any) -> State:
+        zeros = tf.nest.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), specs)
+        return State({"inner": self.inner.initialize(specs), server_state.OFFSET: zeros})
+
+    def next(self, state: State, weights: Any, gradients: Any) -> tuple[State, Any]:
+        inner, stepped = self.inner.next(state["inner"], weights, gradients)
+        offset = tf.nest.map_structure(lambda old, new: (old - new) / 2, weights, stepped)
+        return State({"inner": inner, server_state.OFFSET: offset}), stepped
 
 
 def check_optimizer(name: str, optimizer: Any) -> None:

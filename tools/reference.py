@@ -37,7 +37,14 @@ def model_fn():
     loss = keras.losses.MeanSquaredError()
     return tff_fedopt.from_keras_model(model, loss, batches[0].element_spec)
 """
-_OUR_OWN_USE = {"Adaptive", "PlainSgd", "Scheduled", "check_optimizer", "scale_learning_rate"}
+_OUR_OWN_USE = {
+    "Adaptive",
+    "PlainSgd",
+    "Scheduled",
+    "check_optimizer",
+    "scale_learning_rate",
+    "epsilons",
+}
 
 
 def public() -> Iterator[tuple[str, Any]]:

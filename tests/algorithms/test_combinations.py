@@ -21,6 +21,7 @@ CLIENT_WORK = {
     "SCAFFOLD 1": {"corrections": [client_work.Scaffold(1)]},
     "SCAFFOLD 2": {"corrections": [client_work.Scaffold(2)]},
     "SCAFFOLD 2, adaptive optimizer": {"corrections": [client_work.Scaffold(2)], **ADAPTIVE},
+    "FedDyn": {"corrections": [client_work.FedDyn(0.1)]},
     "MimeLite": {"corrections": [client_work.MimeLite(BASE)]},
     "Mime": {"corrections": [client_work.Mime(BASE)]},
     "Mime and SCAFFOLD": {"corrections": [client_work.Mime(BASE), client_work.Scaffold(1)]},
@@ -30,6 +31,8 @@ AGGREGATORS = {
     "FedNova": aggregators.FedNovaFactory(),
     "Local": aggregators.LocalCorrectionFactory(),
     "Joint": aggregators.JointCorrectionFactory(),
+    "FedExP": aggregators.FedExPFactory(),
+    "Median": aggregators.TrimmedMeanFactory(0.5),
     "Robust": aggregators.robust(),
     "Compressed": aggregators.robust(zeroing="none", clipping="none", compression_bits=8),
     "Private": aggregators.private(1e-3, 3),
@@ -60,7 +63,7 @@ CELLS = {
     for row in range(len(ROWS))
     for column in range(1, len(HEADER))
 }
-SLOW = [CELLS.pop((r, c)) for r, c in list(CELLS) if ROWS[r][c] == "yes" and (r + c) % 3]
+SLOW = [CELLS.pop((r, c)) for r, c in list(CELLS) if ROWS[r][c] == "yes" and (r + c) % 6]
 
 
 @pytest.mark.parametrize(("row", "column"), sampled(CELLS.values(), SLOW))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import numbers, sampled
 
+from tff_fedopt import InputError
 from tff_fedopt.experiment.settings.optimization import OTHER_PARTS, SERVER_PARTS
 
 
@@ -31,7 +32,8 @@ EXTRAS = {
     "fednova": {"client_sgd_momentum": 0.5, "sampling": "size", "client_dropout": 0.3},
 }
 SIMPLER = "fedadagrad", "scaffold", "mimelite", "local_correction"  # than one that is run
-ALGORITHMS = [name for name in [*SERVER_PARTS, *OTHER_PARTS] if name not in SIMPLER]
+GATHERING = "median", "trimmed_mean"
+ALGORITHMS = [name for name in [*SERVER_PARTS, *OTHER_PARTS] if name not in SIMPLER + GATHERING]
 CROPS = {"cifar100_image_crop_height": 8, "cifar100_image_crop_width": 8}
 TASKS = [("emnist_character", {}), ("stackoverflow_tag", {"client_batch_size": 2})]
 SLOW_TASKS = [  # test_xla_backend has their kinds of layer
@@ -62,3 +64,8 @@ def test_a_checkpoint_from_either_resumes_on_the_other(tmp_path):
         mixed = helpers.train(tmp_path, "mixed", total_rounds=rounds, backend=backend, **flags)
     alone = helpers.train(tmp_path, "alone", total_rounds=6, **flags)
     assert numbers(mixed)[-1] == pytest.approx(numbers(alone)[-1], rel=1e-3)
+
+
+def test_xla_refuses_a_median_by_name(tmp_path):
+    with pytest.raises(InputError, match="as a median does"):
+        helpers.train(tmp_path, task="digits", model="linear", algorithm="median", backend="xla")

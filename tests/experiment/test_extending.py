@@ -58,13 +58,23 @@ def test_the_examples_are_tuned_and_compared_on_both_backends(tmp_path, monkeypa
     monkeypatch.chdir(ROOT)
     together = "+".join(f"examples/{file}.py:{name}" for file, name in OWN.items())
     flags = helpers.as_flags(task="digits", total_rounds=4, seeds=0, model="linear")
-    compare.main([*flags, f"--algorithms={together}", "--tune=2", f"--root_output_dir={tmp_path}"])
+    compare.main(
+        [
+            *flags,
+            f"--algorithms={together}",
+            "--tune=2",
+            "--workers=0",
+            f"--root_output_dir={tmp_path}",
+        ]
+    )
     study = tmp_path / "studies/digits_compare"
     assert list(pd.read_csv(study / "report/table.csv")["run"]) == ["+".join(OWN.values())]
-    for summary in map(summary_of, (study / "results").iterdir()):
+    for summary in map(summary_of, (study / "results").glob("*_seed1000_*")):
         rates = {k: v for k, v in summary["settings"].items() if k.endswith("learning_rate")}
         given = {"task": "digits", "total_rounds": 4, "model": "linear", "algorithm": together}
-        trial = Trial({**given, **rates, "backend": "xla"}, tmp_path)
+        trial = Trial(
+            {**given, **rates, "backend": "xla", "seed": summary["settings"]["seed"]}, tmp_path
+        )
         trial.perform()
         on_xla = summary_of(trial.outputs.results)
         assert (summary["backend"], on_xla["backend"]) == ("threads", "xla")
@@ -105,3 +115,23 @@ def test_mistakes_are_named(tmp_path, source, given, message):
     algorithm = given.get("algorithm", "{}").format(f"{tmp_path}/own.py:own")
     with pytest.raises(InputError, match=message):
         helpers.train(tmp_path, **given | {"task": "digits", "algorithm": algorithm})
+
+
+UNWEIGHTED = """import tensorflow_federated as tff
+def clipped(norm=1.0):
+    return tff.aggregators.clipping_factory(norm, tff.aggregators.UnweightedMeanFactory())
+"""
+
+
+def test_a_functions_arguments_are_varied_and_tuned_and_an_unweighted_mean_runs(tmp_path):
+    (tmp_path / "own.py").write_text(UNWEIGHTED)
+    given = {"task": "digits", "model": "linear", "total_rounds": 1, "seeds": [0], "workers": 0}
+    given |= {"algorithms": [f"{tmp_path}/own.py:clipped"], "root_output_dir": tmp_path}
+    study = tff_fedopt.compare(**given, vary={"clipped.norm": [1e-6, 10.0]}, metric="loss")
+    start = pd.read_csv(study.folder / "curves.csv")["mean"][0]
+    clipped, whole = study.table["test"]
+    assert abs(clipped - start) < 0.2 and clipped != whole
+    study = tff_fedopt.compare(**given, tune=1, also_tune=["clipped.norm"])
+    assert list(study.table["clipped.norm"]) == [1.0]
+    with pytest.raises(InputError, match="clipped takes norm"):
+        tff_fedopt.compare(**given, vary={"clipped.nrom": [1]})

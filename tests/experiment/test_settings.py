@@ -1,7 +1,8 @@
 import pytest
 
 from tff_fedopt import InputError
-from tff_fedopt.cli import flags
+from tff_fedopt.cli.main import main
+from tff_fedopt.experiment.settings import flags
 from tff_fedopt.experiment.settings.optimization import OTHER_PARTS, SERVER_PARTS
 from tff_fedopt.experiment.settings.resolve import (
     OPTIONS,
@@ -73,6 +74,12 @@ def test_rates_that_nobody_has_seen_to_learn_are_asked_for():
         ({"client_learning_rate": float("nan")}, "must be a positive number"),
         ({"server_learning_rate": 0.0}, "must be a positive number"),
         ({"clients_per_round": 0}, "at least 1"),
+        ({"task": "leaf", "partition": "dirichlet", "partition_alpha": 1}, "needs --task=digits"),
+        ({"data_path": "visits.csv"}, "needs --task=csv"),
+        ({"client_lerning_rate": 0.1}, "Did you mean client_learning_rate"),
+        ({"diagnostics": "no"}, "must be of type bool"),
+        ({"dp_epsilon": 2, "dp_noise_multiplier": 1}, "each decide the noise"),
+        ({"Sharpness.radius": 1}, "no function of yours is Sharpness"),
         ({"experiment_name": "../up"}, "not a path"),
     ],
 )
@@ -94,3 +101,18 @@ def test_only_settings_that_decide_the_result_count_as_changed():
     del stored["drop_stragglers"]  # as if stored before that option existed
     now = resolve({"task": "digits", "total_rounds": 7, "threads": 1, "client_batch_size": 3})
     assert changed_settings(stored, now) == {"client_batch_size": stored["client_batch_size"]}
+
+
+def test_python_values_equal_their_flags_and_a_place_for_files_is_harmless(tmp_path):
+    text = ["--task=digits", "--partition_alpha=1", "--algorithm=scaffold", "--scaffold_option=1"]
+    given = {"task": "digits", "partition_alpha": 1, "algorithm": "scaffold", "scaffold_option": 1}
+    assert identity(resolve(given | {"cache_dir": tmp_path, "seed": None})) == identity(
+        resolve(flags.parse_only_flags(OPTIONS.values(), text))
+    )
+
+
+def test_help_shows_the_chosen_tasks_defaults(capsys):
+    main(["train", "--help", "--task=emnist_character", "--algorithm=fedavg"])
+    text = " ".join(capsys.readouterr().out.split())
+    assert "finished run. [1500]" in text and "The client's rate. [0.1]" in text
+    assert "--emnist_character_model_id" in text and "--partition_alpha" not in text

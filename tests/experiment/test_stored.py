@@ -9,10 +9,10 @@ import pytest
 import stored_inputs
 from helpers import metrics_of, summary_of, train
 
-from tff_fedopt import InputError, load_model
+from tff_fedopt import InputError, evaluate, load_model
+from tff_fedopt.backends import clusters
 from tff_fedopt.cli.main import main
 from tff_fedopt.data.clients import digest
-from tff_fedopt.studies import cluster
 
 STORED = helpers.ROOT / "tests/stored/format_1_tasks"
 
@@ -54,7 +54,7 @@ def test_a_model_of_other_shapes_is_refused(runs):
 
 
 def test_a_study_repeats_no_trial(runs, monkeypatch):
-    monkeypatch.setattr(cluster, "_connect", lambda *_: pytest.fail("a trial was run again"))
+    monkeypatch.setattr(clusters, "connected", lambda *_: pytest.fail("a trial was run again"))
     table = runs / "studies/digits_sweep/sweep.csv"
     expected = helpers.read_rows(table)
     table.unlink()
@@ -66,3 +66,8 @@ def test_results_are_reported(runs, capsys):
     main(["report", "runs/results/table", "runs/results/own_model"])
     accuracy = summary_of(runs / "results/table")["test"]["accuracy"]
     assert f"{accuracy:.3g}" in capsys.readouterr().out
+
+
+def test_a_run_is_scored_again(runs):
+    expected = summary_of(runs / "results/table")["test"]["loss"]
+    assert evaluate(runs / "results/table").summary["loss"] == pytest.approx(expected, rel=1e-5)

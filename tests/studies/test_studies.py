@@ -1,5 +1,6 @@
 """Sweeps, comparisons and reports. Every cluster here is on the loopback address."""
 
+import functools
 import json
 import os
 import runpy
@@ -10,15 +11,15 @@ import time
 
 import helpers
 import numpy as np
-import pandas as pd
 import psutil
 import pytest
 from helpers import read_rows
 
+import tff_fedopt
 from tff_fedopt import InputError
-from tff_fedopt.cli import compare, report, sweep
-from tff_fedopt.studies import climb, cluster, search
-from tff_fedopt.studies import sweep as sweeping
+from tff_fedopt.backends import clusters
+from tff_fedopt.cli import report, sweep
+from tff_fedopt.studies import axes, search, workers
 from tff_fedopt.studies.trial import Trial
 
 SWEEP = [
@@ -30,27 +31,30 @@ SWEEP = [
 ]
 
 
-def in_process(trials):
-    return [trial.perform() for trial in trials]
+def outcome(plan, perform=lambda trials: [trial.perform() for trial in trials]):
+    results = None
+    try:
+        while True:
+            results = perform(plan.send(results))
+    except StopIteration as end:
+        return end.value
 
 
 def test_points_and_edges():
-    grid = [
-        search.Axis.parse("a=1,2,3", lambda _, v: int(v)),
-        search.Axis.parse("b=x,y", lambda _, v: v),
-    ]
-    assert [tuple(point.values()) for point in search.points(grid, None)] == [
+    a = "client_batch_size"
+    grid = axes.read([f"{a}=1,2,3", "model=x,y"])
+    assert [tuple(point.values()) for point in axes.points(grid, None)] == [
         (a, b) for a in (1, 2, 3) for b in "xy"
     ]
-    assert [search.edges(grid, {"a": a, "b": "x"}) for a in (1, 2, 3)] == [["a"], [], ["a"]]
-    spread = [search.Axis.parse("a=0.001..10", lambda _, v: float(v))]
-    drawn = search.points(spread, 400)
-    assert drawn[:5] == search.points(spread, 5)
-    assert np.percentile(np.log10([p["a"] for p in drawn]), [0, 50, 100]) == pytest.approx(
-        [-3, -1, 1], abs=0.3
-    )
-    with pytest.raises(InputError, match="needs --random_points"):
-        search.points(spread, None)
+    assert [axes.edges(grid, {a: size, "model": "x"}) for size in (1, 2, 3)] == [[a], [], [a]]
+    spread = axes.read({"clipping_norm": "0.001..10"})
+    drawn = axes.points(spread, 400)
+    assert drawn[:5] == axes.points(spread, 5)
+    assert np.percentile(
+        np.log10([p["clipping_norm"] for p in drawn]), [0, 50, 100]
+    ) == pytest.approx([-3, -1, 1], abs=0.3)
+    with pytest.raises(InputError, match="with --random_points"):
+        axes.points(spread, None)
 
 
 def test_halving_keeps_the_best_third_and_a_diverged_point_never_wins(tmp_path):
@@ -64,9 +68,9 @@ def test_halving_keeps_the_best_third_and_a_diverged_point_never_wins(tmp_path):
         ]
 
     asked, points = [], [{"client_batch_size": size} for size in range(1, 10)]
-    candidates = sweeping.sweep(
-        {"task": "digits", "total_rounds": 90}, points, [0, 1], tmp_path, perform, halvings=2
-    )
+    given = {"task": "digits", "total_rounds": 90}
+    plan = search.judged(given, points, seeds=[0, 1], folder=tmp_path, halvings=2)
+    candidates = outcome(plan, perform)
     assert asked[1:] == [[(6, 30), (4, 30), (7, 30)] * 2, [(6, 90)] * 2]
     assert [s.status for s in candidates] == ["finished", *["stopped"] * 7, "diverged"]
 
@@ -77,7 +81,8 @@ def test_a_shortened_trial_has_the_rates_of_the_whole_run(tmp_path):
         return [{"status": "finished", "train_loss": 1.0}] * len(trials)
 
     asked, given = {}, {"task": "emnist_character", "algorithm": "fedadam", "total_rounds": 270}
-    sweeping.sweep(given, [{"client_batch_size": 10}], [0], tmp_path, perform, halvings=1)
+    points = [{"client_batch_size": 10}]
+    outcome(search.judged(given, points, seeds=[0], folder=tmp_path, halvings=1), perform)
     assert asked == {90: 10**-1.5, 270: 10**-1.5}
 
 
@@ -90,6 +95,7 @@ def test_a_trial_equals_a_plain_run_and_is_never_judged_on_test_data(tmp_path, s
     }
     Trial(given, tmp_path).perform()
     given |= {"client_learning_rate": 0.2, "server_learning_rate": 0.02, "proximal_strength": 1.0}
+    given["server_adam_epsilon"] = 0.1
     trial = Trial(given, tmp_path)  # reuses what the first one traced
     result, summary = (
         trial.perform(),
@@ -106,15 +112,16 @@ def test_a_trial_equals_a_plain_run_and_is_never_judged_on_test_data(tmp_path, s
         "emnist_character_model_id": "logistic",
         "total_rounds": 1,
     }
-    assert sweeping.sweep(given, [{}], [0], tmp_path, in_process)[0].criterion == "train_loss"
+    judged = functools.partial(search.judged, given, [{}], seeds=[0], folder=tmp_path)
+    assert outcome(judged())[0].criterion == "train_loss"
     with pytest.raises(InputError, match="validates on its test split"):
-        sweeping.sweep(given, [{}], [0], tmp_path, in_process, criterion="validation_loss")
+        outcome(judged(criterion="validation_loss"))
 
 
 def test_a_sweep_on_a_cluster_that_loses_a_worker_and_its_driver_matches_a_local_one(
     tmp_path, capsys
 ):
-    sweep.main([*SWEEP, f"--root_output_dir={tmp_path}/local"])
+    sweep.main([*SWEEP, f"--root_output_dir={tmp_path}/local", "--workers=0"])
     assert "--client_learning_rate=0.01 --server_learning_rate=1.0" in capsys.readouterr().out
     expected = read_rows(tmp_path / "local/studies/digits_sweep/sweep.csv")
     assert [row["status"] for row in expected] == ["finished"] * 2 + ["stopped"] * 2 + [
@@ -161,70 +168,29 @@ def test_a_sweep_on_a_cluster_that_loses_a_worker_and_its_driver_matches_a_local
     assert {path: path.stat().st_mtime_ns for path in before} == before
 
 
-def test_compare_and_report(tmp_path):
-    data = tmp_path / "=<b>$\\bad$.npz"
-    ((x, y),) = helpers.blobs([400])
-    np.savez(data, x=x, y=y)
-    options = helpers.as_flags(target=0.8, last_rounds=4)
-    flags = helpers.as_flags(
-        task="npz",
-        data_path=data,
-        total_rounds=8,
-        rounds_per_eval=1,
+def test_every_trial_is_checked_before_the_first_one_runs(tmp_path):
+    given = {"task": "digits", "model": "linear", "workers": 0, "root_output_dir": tmp_path}
+    with pytest.raises(InputError, match="would each remove the client's drift"):
+        tff_fedopt.compare(**given, algorithms=["fedavg", "scaffold+feddyn"])
+    with pytest.raises(InputError, match="needs --algorithm=scaffold, and that is fedavg"):
+        tff_fedopt.compare(**given, algorithms=["fedavg"], scaffold_option=1)
+    assert not list(tmp_path.rglob("*.npz"))
+
+
+def test_a_sweep_has_a_best_for_each_problem_and_none_among_them(tmp_path):
+    vary = {"partition_alpha": [0.1, 100], "client_learning_rate": [1e-5, 0.1]}
+    study = tff_fedopt.sweep(
+        task="digits",
+        model="linear",
+        total_rounds=2,
+        seeds=[0],
+        workers=0,
         root_output_dir=tmp_path,
-        seeds="0,1",
+        vary=vary,
     )
-    compare.main(
-        [
-            *flags,
-            *options,
-            "--algorithms=fedavg,fedprox",
-            "--proximal_strength=0",
-            "--tune=2",
-            "--ceiling",
-            "--diagnostics",
-        ]
-    )
-    folder = tmp_path / "studies/npz_compare/report"
-    table = pd.read_csv(folder / "table.csv", index_col=0)
-    assert list(table.index) == ["fedavg", "fedprox", "centralised"]
-    assert (
-        table.loc["fedavg", "last rounds"] == table.loc["fedprox", "last rounds"]
-    )  # the same cohorts and start
-    assert {path.name for path in folder.glob("*.pdf")} == {
-        "curves.pdf",
-        "spread.pdf",
-        "drift.pdf",
-        "rates.pdf",
-    }
-    page = (folder / "report.html").read_text()
-    assert "&lt;b&gt;" in page and "<b>" not in page and page.count('src="data:image/png') == 4
-
-    runs = [
-        helpers.train(
-            tmp_path / "plain",
-            f"seed{n}",
-            task="npz",
-            data_path=data,
-            total_rounds=8,
-            rounds_per_eval=1,
-            seed=n,
-        )
-        for n in (0, 1)
-    ]
-    report.main([str(tmp_path / "plain"), f"--report_dir={tmp_path}/again", *options])
-    (row,) = pd.read_csv(tmp_path / "again/table.csv").to_dict("records")
-    curves = [
-        pd.read_csv(run / "experiment.metrics.csv")["evaluation/eval/accuracy"].dropna()
-        for run in runs
-    ]
-    tests = [json.loads((run / "summary.json").read_text())["test"]["accuracy"] for run in runs]
-    assert (row["test"], row["test sd"]) == pytest.approx((np.mean(tests), np.std(tests, ddof=1)))
-    assert row["last rounds"] == pytest.approx(np.mean([curve[5:] for curve in curves]))
-    assert row["rounds to target"] == np.mean([np.argmax(curve >= 0.8) for curve in curves])
-
-    with pytest.raises(InputError, match="no effect on any of these"):
-        compare.main([*flags, "--algorithms=fedavg", "--scaffold_option=1"])
+    chosen = [[run.summary["settings"][name] for name in vary] for run in study.best]
+    assert chosen == [[0.1, 0.1], [100, 0.1]] and list(study.table["best"]) == [True, False] * 2
+    assert study.best[0].model.count_params() == 650
 
 
 @pytest.mark.parametrize(
@@ -266,8 +232,8 @@ def test_a_study_refuses_changed_data_and_a_report_mixed_data(tmp_path):
         )
         if not trial.result():
             trial.perform()
-        with cluster.performer(None, None) as perform:
-            return perform([trial])
+        with workers.opened(None, 0) as here:
+            return here.run([workers.performed([trial])])[0][0].result()
 
     ((x, y),) = helpers.blobs([100])
     with pytest.raises(InputError, match="not a finite number"):
@@ -280,32 +246,36 @@ def test_a_study_refuses_changed_data_and_a_report_mixed_data(tmp_path):
         report.main([str(tmp_path), f"--report_dir={tmp_path}/report"])
 
 
+def climbed(start, loss, budget=None):
+    def judge(points):
+        yield []
+        tried.extend(tuple(point.values()) for point in points)
+        return [search.Candidate(p, 1, "", loss(np.log10([*p.values()])), "", []) for p in points]
+
+    tried, names = [], [*search.RATES, "server_adam_epsilon"]
+    candidates = outcome(search.climbed(dict(zip(names, start, strict=False)), judge, budget))
+    assert len(set(tried)) == len(tried) == (budget or len(tried))
+    return candidates
+
+
 @pytest.mark.parametrize("best", [(0.01, 10.0), (0.316, 0.001)])
 def test_climbing_finds_the_lowest_point_even_from_where_all_diverge(best):
-    def judge(points):
-        tried.extend(tuple(point.values()) for point in points)
-        losses = [np.sum(np.log(np.divide(list(p.values()), best)) ** 2) for p in points]
-        return [
-            sweeping.Candidate(p, 1, "", np.inf if p["client_learning_rate"] > 0.5 else x, "", [])
-            for p, x in zip(points, losses, strict=True)
-        ]
-
-    tried, start = [], {"client_learning_rate": 9.0, "server_learning_rate": 0.1}
-    candidates = climb.climb({"task": "digits", **start}, judge)
-    assert tuple(candidates[0].point.values()) == best and len(set(tried)) == len(tried)
-    assert not search.edges(climb.axes_of(candidates), candidates[0].point)
+    candidates = climbed(
+        (9.0, 0.1), lambda at: np.inf if at[0] > -0.3 else np.sum((at - np.log10(best)) ** 2)
+    )
+    assert tuple(candidates[0].point.values()) == best
+    assert not axes.edges(search.axes_of(candidates), candidates[0].point)
 
 
 def test_climbing_follows_a_valley_in_which_the_rates_trade_off():
-    def judge(points):
-        logs = [np.log10(list(point.values())) for point in points]
-        losses = [100 * (client + server + 1) ** 2 + server**2 for client, server in logs]
-        return [
-            sweeping.Candidate(p, 1, "", x, "", []) for p, x in zip(points, losses, strict=True)
-        ]
+    candidates = climbed((0.01, 10.0), lambda at: 100 * (at.sum() + 1) ** 2 + at[1] ** 2)
+    assert tuple(candidates[0].point.values()) == (0.1, 1.0)
 
-    start = {"task": "digits", "client_learning_rate": 0.01, "server_learning_rate": 10.0}
-    assert tuple(climb.climb(start, judge)[0].point.values()) == (0.1, 1.0)
+
+@pytest.mark.parametrize("best", [(0.1, 0.01, 1e-3), (0.0316, 0.1, 1e-5)])
+def test_a_budget_is_spent_whole_and_reaches_epsilon(best):
+    candidates = climbed((0.1, 0.01, 1e-3), lambda at: np.sum((at - np.log10(best)) ** 2), 12)
+    assert tuple(candidates[0].point.values()) == best
 
 
 def test_a_trial_shorter_than_one_that_has_run_is_judged_at_its_own_length(tmp_path):
@@ -319,9 +289,9 @@ def test_a_trial_shorter_than_one_that_has_run_is_judged_at_its_own_length(tmp_p
 
 
 def test_workers_that_share_a_card_share_its_memory():
-    found = [tuple(e.values()) for e in cluster.worker_environments(3, ["a", "b"])]
+    found = [tuple(e.values()) for e in clusters.worker_environments(3, ["a", "b"])]
     assert found == [("a", "0.375"), ("b", "0.750"), ("a", "0.375")]
-    assert cluster.worker_environments(None, []) == [{}] * len(os.sched_getaffinity(0))
+    assert clusters.worker_environments(None, []) == [{}] * len(os.sched_getaffinity(0))
 
 
 def test_workers_end_without_a_traceback(sample_data, tmp_path, capfd):
@@ -331,6 +301,7 @@ def test_workers_end_without_a_traceback(sample_data, tmp_path, capfd):
         **helpers.SMALL_VOCABULARY["stackoverflow_tag"],
         "total_rounds": 1,
     }
-    with cluster.performer(None, 1) as perform:
-        assert perform([Trial(given, tmp_path)])[0]["status"] == "finished"
+    with workers.opened(None, 1) as one:
+        ((trial,),) = one.run([workers.performed([Trial(given, tmp_path)])])
+    assert trial.result()["status"] == "finished"
     assert "Traceback" not in capfd.readouterr().err

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow_federated as tff
 
 from tff_fedopt.aggregators.weighted import Factory
+from tff_fedopt.errors import InputError
 from tff_fedopt.support import checks
 
 _MODES = ("none", "fixed", "adaptive")
@@ -21,6 +22,7 @@ def robust(
     clipping_norm: float = 1.0,
     clipping_quantile: float = 0.8,
     compression_bits: int | None = None,
+    inner: Factory | None = None,
 ) -> Factory:
     """A weighted mean. With the defaults it is `tff.learning.robust_aggregator()`.
 
@@ -34,6 +36,7 @@ def robust(
       clipping_norm: that norm, or its first estimate.
       clipping_quantile: the share of updates that the adaptive norm leaves whole.
       compression_bits: each entry is rounded at random to this many bits, without bias.
+      inner: takes the place of the weighted mean, after zeroing and clipping.
 
     Example:
       >>> mean = tff_fedopt.aggregators.robust(clipping="fixed", compression_bits=8)
@@ -44,11 +47,13 @@ def robust(
     estimate = tff.aggregators.PrivateQuantileEstimationProcess.no_noise
     summing = None
     if compression_bits is not None:
+        if inner:
+            raise InputError("Compression is part of the weighted mean, which this run replaces.")
         checks.one_of(range(1, 17), compression_bits=compression_bits)
         summing = tff.aggregators.EncodedSumFactory.quantize_above_threshold(
             compression_bits, _SMALLEST_COMPRESSED
         )
-    factory = tff.aggregators.MeanFactory(summing)
+    factory = inner or tff.aggregators.MeanFactory(summing)
     norm: Any = float(clipping_norm)
     if clipping != "none":
         norm = estimate(norm, float(clipping_quantile), 0.2) if clipping == "adaptive" else norm

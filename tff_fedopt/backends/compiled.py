@@ -6,7 +6,7 @@ from typing import Any
 
 
 class ByComputation[Made]:
-    """Keyed by identity, since hashing a computation serialises it."""
+    """Keyed by identity, since hashing a computation serialises it. An array serves too."""
 
     def __init__(self, make: Callable[[Any], Made]):
         self._make = make

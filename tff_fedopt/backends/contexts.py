@@ -21,8 +21,14 @@ def create_context(
     threads: int | None = None,
     seed: int | None = None,
     default_num_clients: int = 0,
+    cluster: Any = None,
 ) -> Any:
     checks.one_of(("auto", "threads", "xla", "stock"), backend=backend)
+    if cluster:
+        from tff_fedopt.backends.cluster.context import ClusterContext
+
+        checks.one_of(("auto", "threads"), **{"backend, on a cluster,": backend})
+        return ClusterContext(cluster, threads, seed, default_num_clients)
     if backend == "stock":
         return _stock_context(default_num_clients)
     host = ThreadsContext(threads, seed, default_num_clients)
@@ -43,6 +49,7 @@ def set_execution_context(
     threads: int | None = None,
     seed: int | None = None,
     default_num_clients: int = 0,
+    cluster: Any = None,
 ) -> None:
     """Runs every later TFF computation of this thread on one of our backends.
 
@@ -53,12 +60,19 @@ def set_execution_context(
         `tff.learning` algorithm. Leave it out for noise that must be unpredictable.
       default_num_clients: how many clients a computation has if no argument of it is at the
         clients, as with `tff.federated_eval`.
+      cluster: a `distributed.Client`, whose workers then share the clients, on `threads` each.
 
     Example:
       >>> tff_fedopt.set_execution_context("threads", threads=2)
     """
     tff.framework.set_default_context(
-        create_context(backend, threads=threads, seed=seed, default_num_clients=default_num_clients)
+        create_context(
+            backend,
+            threads=threads,
+            seed=seed,
+            default_num_clients=default_num_clients,
+            cluster=cluster,
+        )
     )
 
 
@@ -94,6 +108,16 @@ def using(backend: str | None) -> Iterator[Any]:
         context = _shared_context(backend or "auto")
     with stack.install(context):
         yield context
+
+
+@contextlib.contextmanager
+def restored() -> Iterator[None]:
+    """For a block that sets a context of its own."""
+    before = tff.framework.get_context_stack().current
+    try:
+        yield
+    finally:
+        tff.framework.set_default_context(before)
 
 
 _stock_context = functools.cache(StockContext)  # one worker process is enough

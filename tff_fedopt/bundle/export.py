@@ -19,7 +19,6 @@ from tff_fedopt.data.clients import Clients
 from tff_fedopt.errors import InputError
 from tff_fedopt.experiment.assembly.experiment import experiment_for
 from tff_fedopt.experiment.cohorts import federation_for
-from tff_fedopt.experiment.rates import RATES
 from tff_fedopt.experiment.settings import resolve
 from tff_fedopt.support import files
 from tff_fedopt.support.options import Settings
@@ -98,10 +97,12 @@ def export(settings: Settings, folder: Path, chunk_size: int) -> None:
         manifest = {
             "format": bundle_main.FORMAT,
             "settings": dict(settings),
-            "given_rates": [name for name in RATES if name in settings.given],
+            "given": list(settings.given),
             "clients_per_round": federation.clients_per_round,
             "facts": experiment.facts(),
             "is_private": process.is_private,
+            "frozen": process.frozen,
+            "epsilons": experiment.epsilons,
             "data_fingerprint": experiment.data_fingerprint,
             "resident_bytes": resident_bytes,
         }

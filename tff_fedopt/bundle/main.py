@@ -31,7 +31,7 @@ class Bundle:
         for name in changes.keys() - self._manifest["settings"].keys():
             raise InputError(f"--{name} has no effect on the exported algorithm.")
         exported = self._manifest["settings"]
-        given = {name: exported[name] for name in self._manifest["given_rates"]} | dict(changes)
+        given = {name: exported[name] for name in self._manifest["given"]} | dict(changes)
         return Settings({**exported, **changes, "backend": "xla"}, given)
 
     def experiment(self, settings: Settings) -> Experiment:
@@ -51,6 +51,7 @@ class Bundle:
             ),
             client_state_bytes=manifest["facts"]["client_state_bytes"],
             is_private=manifest["is_private"],
+            frozen=manifest["frozen"],
         )
         return Experiment(
             process=process,
@@ -62,6 +63,7 @@ class Bundle:
             test=data.get("test", data["validation"]),
             data_fingerprint=manifest["data_fingerprint"],
             save_model=_save_weights,
+            epsilons=manifest["epsilons"],
             facts=lambda: manifest["facts"] | {"backend": "xla", "device": devices.description},
         )
 

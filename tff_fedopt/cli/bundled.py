@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tff_fedopt.bundle.main import Bundle
-from tff_fedopt.cli import flags, train
 from tff_fedopt.cli.startup import run_binary
+from tff_fedopt.commands import train
 from tff_fedopt.experiment.rates import RATES
-from tff_fedopt.experiment.settings import resolve, training
+from tff_fedopt.experiment.settings import flags, resolve, training
 
 OPTIONS = [resolve.OPTIONS[name] for name in RATES]
 OPTIONS += [option for option in training.RUN_OPTIONS if option.name not in ("backend", "threads")]
@@ -23,6 +23,6 @@ def run(folder: Path) -> None:
         changes, bundle = flags.parse_only_flags(OPTIONS, arguments), Bundle(folder)
         for name, value in changes.items():
             resolve.OPTIONS[name].validate(value)
-        train.run_and_report(bundle.settings(changes), bundle.experiment)
+        print(train.announced_run(bundle.settings(changes), bundle.experiment))
 
     run_binary(main)

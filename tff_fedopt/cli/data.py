@@ -6,8 +6,7 @@ It takes the data flags of `train`, and shows the very split that `train` would 
 from collections.abc import Sequence
 from pathlib import Path
 
-from tff_fedopt.cli import flags
-from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.experiment.settings import flags, resolve
 from tff_fedopt.support.options import Option
 from tff_fedopt.tasks.catalog import TASKS
 

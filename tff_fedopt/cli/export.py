@@ -6,8 +6,7 @@ It takes the flags of `train`. Copy the folder there and run `python FOLDER/run.
 from collections.abc import Sequence
 from pathlib import Path
 
-from tff_fedopt.cli import flags
-from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.experiment.settings import flags, resolve
 from tff_fedopt.support.installation import import_tff
 from tff_fedopt.support.options import Option, counting
 
@@ -16,7 +15,11 @@ _CHUNK = Option("chunk_size", int, 64, "Clients at once; lower it if memory runs
 OPTIONS = [
     _BUNDLE,
     _CHUNK,
-    *(o for o in resolve.OPTIONS.values() if o.name not in ("backend", "threads")),
+    *(
+        o
+        for o in resolve.OPTIONS.values()
+        if o.name not in ("backend", "threads", "scheduler", "workers")
+    ),
 ]
 
 

@@ -6,28 +6,30 @@ Runs that differ only in their seeds are averaged.
 from collections.abc import Sequence
 from pathlib import Path
 
-from tff_fedopt.cli import flags
+from tff_fedopt.commands import study
 from tff_fedopt.errors import InputError
-from tff_fedopt.support.options import Option, counting
+from tff_fedopt.experiment.settings import flags
+from tff_fedopt.support.options import Option
 
-TABLE_OPTIONS = [
-    Option("metric", str, None, "By default accuracy, if there is one."),
-    Option("target", float, None, "Also count rounds and bytes until validation reaches this."),
-    Option("last_rounds", int, None, "Also average validation over this many.", counting),
+_OWN = [
+    Option("report_dir", str, "runs/report", "Where to write."),
+    Option("all_trials", bool, False, "Give a study's tuning and earlier trials rows too."),
 ]
-_OUTPUT = Option("report_dir", str, "runs/report", "Where to write.")
-OPTIONS = [_OUTPUT, *TABLE_OPTIONS]
+OPTIONS = [*_OWN, *study.REPORT_OPTIONS]
 
 
 def main(arguments: Sequence[str]) -> None:
     given, places = flags.parse(OPTIONS, arguments)
     if not places:
         raise InputError("Name the folders that hold the runs, as in: tff-fedopt report runs")
-    folder = Path(flags.take([_OUTPUT], given)["report_dir"]).expanduser()
-    options = flags.take(TABLE_OPTIONS, given)
+    own, options = flags.take(_OWN, given), study.take_report_options(given)
 
     from tff_fedopt.studies import report, results
 
-    runs = results.find([Path(place).expanduser() for place in places])
-    print(report.write(results.grouped(runs), folder, **options))
-    print(f"Report: {folder / 'report.html'}")
+    folders = [Path(place).expanduser() for place in places]
+    rows, left_out = results.find(folders, all_trials=own["all_trials"])
+    remark = (
+        f"{left_out} trials of tuning, or of earlier commands, have rows only with --all_trials."
+    )
+    folder = Path(own["report_dir"]).expanduser()
+    print(report.write(rows, folder, remark=remark * bool(left_out), **options))

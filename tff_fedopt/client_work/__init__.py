@@ -4,6 +4,7 @@ It may import `optimizers`, `schedules`, `model_view`, `graphs` and `support`.
 """
 
 from tff_fedopt.client_work.corrections import Client, Correction, LocalStep, Outcome, Server
+from tff_fedopt.client_work.dynamic import FedDyn
 from tff_fedopt.client_work.mime import Mime, MimeLite
 from tff_fedopt.client_work.proximal import AdaptiveProximal, Proximal
 from tff_fedopt.client_work.scaffold import Scaffold
@@ -12,6 +13,7 @@ __all__ = [
     "AdaptiveProximal",
     "Client",
     "Correction",
+    "FedDyn",
     "LocalStep",
     "Mime",
     "MimeLite",

@@ -72,7 +72,12 @@ class Correction:
     rescales = False
     """What it returns is no longer a gradient, so it is applied last."""
     only_measures = False
-    """Its messages change nothing, so they are not counted as traffic."""
+    """Its messages change nothing, so a private run may have them."""
+
+    @property
+    def is_sent(self) -> bool:
+        """Whether its messages and the server's state count as traffic."""
+        return not self.only_measures
 
     @property
     def moves_idle_rows(self) -> bool:
@@ -109,6 +114,10 @@ class Correction:
     def update_server(self, server: Server, message_sum: Any) -> Any:
         """The server's new state."""
         return server.state
+
+    def correct_update(self, server: Server, update: Tensors) -> Tensors:
+        """What the server's optimizer gets for the mean update. `server` has its new state."""
+        return update
 
     def measure(self, server: Server, message_sum: Any) -> dict[str, tf.Tensor]:
         """Numbers for the round's metrics."""

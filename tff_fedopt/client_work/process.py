@@ -97,6 +97,12 @@ class ClientWork(tff.templates.MeasuredProcess):
             correction_hparams=OrderedDict((n, hparams[n]) for n in state.correction_hparams),
         )
 
+    def corrected_update(self, state: WorkState, update: Any) -> Any:
+        for c in self.solver.corrections:
+            server = Server(state.correction_hparams, state.corrections[c.name])
+            update = c.correct_update(server, update)
+        return update
+
     def _initial_state(self) -> WorkState:
         optimizer, corrections = self.solver.optimizer, self.solver.corrections
         specs = self.solver.view.specs.trainable

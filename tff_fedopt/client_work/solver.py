@@ -63,6 +63,7 @@ class Contribution(NamedTuple):
 class LocalResult(NamedTuple):
     contribution: Contribution
     client_states: Any
+    update_norm: tf.Tensor
     status: OrderedDict[str, tf.Tensor]
     """`valid`, `empty` and `non_finite`: one is 1, the others 0."""
 
@@ -88,6 +89,12 @@ class LocalSolver:
     @property
     def _tracks_coordinates(self) -> bool:
         return self.normaliser == "coordinate" and isinstance(self.optimizer, Adaptive)
+
+    def lone_inputs(self, weights: ModelWeights, seed: int) -> ClientInputs:
+        """For a client that trains by itself, without corrections."""
+        hparams = self.optimizer.get_hparams(self.optimizer.initialize(self.view.specs.trainable))
+        key, zero = tf.constant([seed, 0], tf.int64), tf.zeros([])
+        return ClientInputs(weights, hparams, {}, {}, {}, zero, zero, key, [], [])
 
     def start(self, inputs: ClientInputs) -> Progress:
         specs = self.view.specs.trainable
@@ -173,13 +180,18 @@ class LocalSolver:
             report=self.view.report(after, progress.metric_state),
         )
         empty = tf.logical_not(progress.count > 0)
-        finite = tensors.all_finite([contribution._replace(report=()), progress.loss_sum])
+        norm = tensors.norm(update)  # which spares a pass to check the update
+        finite = tensors.all_finite(
+            [contribution._replace(update=[], report=()), progress.loss_sum]
+        )
+        finite &= tensors.all_finite(update, witness=norm)
         valid = finite & ~empty
         status = OrderedDict(valid=valid, empty=empty, non_finite=~finite & ~empty)
         sent = tensors.select(valid, contribution)
         return LocalResult(
             sent._replace(update=rows.spread(sent.update, self.view.specs.trainable)),
             tensors.select(valid, states, inputs.client_states),
+            norm,
             tensors.each(lambda flag: tf.cast(flag, tf.int32), status),
         )
 

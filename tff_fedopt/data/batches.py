@@ -1,7 +1,7 @@
 """One client's batches, as row numbers into arrays."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ class Batches:
       arrays: a structure of arrays with one row an example, such as `(x, y)`.
       rows: the rows of all batches, end to end.
       bounds: batch `i` is `rows[bounds[i]:bounds[i + 1]]`.
+      origin: if given, a cluster's worker calls this for the `arrays`, which are then not sent.
 
     Example:
       >>> [len(x) for x, y in tff_fedopt.Batches.of(clients["a"], batch_size=3)]
@@ -29,6 +30,7 @@ class Batches:
     arrays: Any
     rows: np.ndarray
     bounds: np.ndarray
+    origin: Callable[[], Any] | None = None
 
     @classmethod
     def of(
@@ -81,11 +83,11 @@ class Batches:
         _check_rows(len(self.rows), count)
         starts = np.add.outer(np.arange(count) * len(self.rows), self.bounds[:-1])
         rows = np.tile(self.rows, count)
-        return Batches(self.arrays, rows, np.append(starts, len(rows)))
+        return Batches(self.arrays, rows, np.append(starts, len(rows)), self.origin)
 
     def take(self, count: int) -> "Batches":
         bounds = self.bounds[: count + 1]
-        return Batches(self.arrays, self.rows[: bounds[-1]], bounds)
+        return Batches(self.arrays, self.rows[: bounds[-1]], bounds, self.origin)
 
 
 def _check_rows(size: int, epochs: int) -> None:

@@ -1,24 +1,31 @@
 """A split of a task's data: each client's examples, as arrays."""
 
 import abc
+import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import tree
 
 from tff_fedopt.data import lasting
+from tff_fedopt.data.batches import Batches
 from tff_fedopt.errors import InputError
 from tff_fedopt.support import aligned
 
 
 class Clients(abc.ABC):
-    """Attributes: `ids` and `sizes` (numbers of examples) have an entry for each client."""
+    """Attributes:
+    ids: one for each client.
+    sizes: their numbers of examples.
+    origin: loads this split in another process.
+    """
 
     ids: Sequence[str]
     sizes: np.ndarray
+    origin: Callable[[], "Clients"] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -27,15 +34,36 @@ class Clients(abc.ABC):
     def examples(self, client: int, limit: int | None = None) -> Any:
         """`(x, y)` for the client's first `limit` examples."""
 
-    def pooled(self, limit: int | None = None) -> Any:
-        """Every client's `examples`, end to end."""
-        each = (self.examples(client, limit) for client in range(len(self)))
+    def batches(
+        self,
+        client: int,
+        batch_size: int,
+        limit: int | None = None,
+        epochs: int = 1,
+        shuffle: np.random.Generator | None = None,
+    ) -> Batches:
+        made = Batches.of(self.examples(client, limit), batch_size, epochs=epochs, shuffle=shuffle)
+        if self.origin is None:
+            return made
+        origin = functools.partial(_examples_at, self.origin, int(client), limit)
+        return dataclasses.replace(made, origin=origin)
+
+    def examples_of(self, clients: Iterable[int], limit: int | None = None) -> Any:
+        """Their `examples`, end to end."""
+        each = (self.examples(client, limit) for client in clients)
         return tree.map_structure(lambda *parts: np.concatenate(parts), *each)
+
+    def pooled(self, limit: int | None = None) -> Any:
+        return self.examples_of(range(len(self)), limit)
 
     @property
     @abc.abstractmethod
     def fingerprint(self) -> str:
         """Changes when the data does."""
+
+
+def _examples_at(origin: Callable[[], Clients], client: int, limit: int | None) -> Any:
+    return origin().examples(client, limit)
 
 
 class ArrayClients(Clients):
@@ -71,6 +99,13 @@ class ArrayClients(Clients):
         stop = start + self.sizes[client]
         return tree.map_structure(lambda array: array[start:stop][:limit], self.arrays)
 
+    def examples_of(self, clients: Iterable[int], limit: int | None = None) -> Any:
+        clients = np.fromiter(clients, np.int64)
+        sizes = self.sizes[clients].clip(0, limit)
+        shifts = self._starts[clients] - (np.cumsum(sizes) - sizes)
+        rows = np.arange(sizes.sum()) + np.repeat(shifts, sizes)
+        return tree.map_structure(lambda array: array[rows], self.arrays)
+
     @functools.cached_property
     def fingerprint(self) -> str:
         return digest([self.sizes, self.arrays])
@@ -85,7 +120,7 @@ def digest(arrays: Any) -> str:
 
 
 class MappedClients(Clients):
-    """Another split's examples, passed through a function when read."""
+    """Another split's examples, passed through a function of each row when read."""
 
     def __init__(self, source: Clients, function: Callable[..., Any]):
         self.ids, self.sizes = source.ids, source.sizes
@@ -93,6 +128,9 @@ class MappedClients(Clients):
 
     def examples(self, client: int, limit: int | None = None) -> Any:
         return self._function(*self._source.examples(client, limit))
+
+    def examples_of(self, clients: Iterable[int], limit: int | None = None) -> Any:
+        return self._function(*self._source.examples_of(clients, limit))
 
     @property
     def fingerprint(self) -> str:

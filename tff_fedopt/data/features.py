@@ -22,7 +22,10 @@ class Feature:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
+    """Attributes: `texts` are the columns of free text, by name."""
+
     features: Sequence[Feature]
+    texts: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

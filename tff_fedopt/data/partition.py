@@ -25,6 +25,11 @@ def _by_label(labels: np.ndarray, rng: Rng) -> np.ndarray:
     return shuffled[np.argsort(labels[shuffled], kind="stable")]
 
 
+def _log_gamma(shapes: np.ndarray, rng: Rng) -> np.ndarray:
+    """In logarithms, since for a small shape every draw underflows."""
+    return np.log(rng.gamma(shapes + 1)) - rng.exponential(size=len(shapes)) / shapes
+
+
 def iid(labels: np.ndarray, clients: int, rng: Rng) -> np.ndarray:
     return _deal(rng.permutation(len(labels)), np.ones(clients))
 
@@ -34,9 +39,29 @@ def dirichlet(labels: np.ndarray, clients: int, rng: Rng, *, alpha: float) -> np
     owners = np.empty(len(labels), np.int64)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
-        # Gamma(alpha) in logarithms, since for a small alpha every draw underflows.
-        logs = np.log(rng.gamma(alpha + 1, size=clients)) - rng.exponential(size=clients) / alpha
+        logs = _log_gamma(np.full(clients, alpha), rng)
         owners[rows] = _deal(rng.permutation(len(rows)), np.exp(logs - logs.max()))
+    return owners
+
+
+def dirichlet_by_client(labels: np.ndarray, clients: int, rng: Rng, *, alpha: float) -> np.ndarray:
+    """Equal clients, each with a mix of labels from Dirichlet(alpha * their shares) (Hsu et al.).
+
+    No example is used twice, so a client whose labels have run out draws among the others.
+    """
+    left = np.unique(labels, return_counts=True)[1]
+    shapes, taken = alpha * left / left.sum(), []
+    for size in np.bincount(iid(labels, clients, rng), minlength=clients):
+        logs, counts = _log_gamma(shapes, rng), np.zeros_like(left)
+        while wanted := size - counts.sum():
+            open_logs = np.where(counts < left, logs, -np.inf)
+            mix = np.exp(open_logs - open_logs.max())
+            counts = np.minimum(counts + rng.multinomial(wanted, mix / mix.sum()), left)
+        left = left - counts
+        taken.append(np.repeat(np.arange(len(left)), counts))
+    holders = np.repeat(np.arange(clients), list(map(len, taken)))
+    owners = np.empty(len(labels), np.int64)
+    owners[_by_label(labels, rng)] = holders[np.argsort(np.concatenate(taken), kind="stable")]
     return owners
 
 
@@ -62,7 +87,8 @@ def skewed(labels: np.ndarray, clients: int, rng: Rng, *, sigma: float) -> np.nd
 
 
 METHODS: dict[str, Callable[..., np.ndarray]] = {
-    method.__name__: method for method in (iid, dirichlet, shards, similarity, skewed)
+    method.__name__: method
+    for method in (iid, dirichlet, dirichlet_by_client, shards, similarity, skewed)
 }
 
 

@@ -19,8 +19,7 @@ def federation_for(settings: Settings, clients: Clients) -> Federation:
 
     def batches(client: int, round_number: int, epochs: int) -> Batches:
         shuffle = seeds.generator(settings.seed, "shuffle", round_number, client)
-        arrays = clients.examples(client, limit)
-        return Batches.of(arrays, settings.client_batch_size, epochs=epochs, shuffle=shuffle)
+        return clients.batches(client, settings.client_batch_size, limit, epochs, shuffle)
 
     size, cohort_seed = settings.clients_per_round, settings.client_datasets_random_seed
     if "clients_per_round" not in settings.given:

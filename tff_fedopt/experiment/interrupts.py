@@ -47,6 +47,10 @@ class Interrupts:
         finally:
             self._allowed = False
 
+    def forget(self) -> None:
+        """The signal that came has been dealt with."""
+        self._received = None
+
     def _receive(self, number: int, _: Any) -> None:
         self._received = number
         if self._allowed:

@@ -11,6 +11,8 @@ RATES = {
     "client_learning_rate": ("client_work", "optimizer_hparams", "learning_rate"),
     "server_learning_rate": ("finalizer", "learning_rate"),
     "proximal_strength": ("client_work", "correction_hparams", "proximal_strength"),
+    "feddyn_alpha": ("client_work", "correction_hparams", "feddyn_alpha"),
+    **{f"server_{kind}_epsilon": ("finalizer", "epsilon") for kind in ("adam", "yogi", "adagrad")},
 }
 
 

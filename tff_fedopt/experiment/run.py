@@ -3,26 +3,30 @@
 import collections
 import contextlib
 import dataclasses
-import sys
+import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import tqdm
+import numpy as np
 
 from tff_fedopt.backends.keys import Keys
 from tff_fedopt.data.clients import Clients, digest
 from tff_fedopt.errors import DivergedError, InputError
+from tff_fedopt.experiment import repeating
 from tff_fedopt.experiment.interrupts import Interrupted, Interrupts
 from tff_fedopt.experiment.outputs import MetricsLog, Outputs
 from tff_fedopt.experiment.resuming import resumed_settings
+from tff_fedopt.support import progress, server_state
 from tff_fedopt.support.options import Settings
 from tff_fedopt.training import best, divergence, scoring, tables
 from tff_fedopt.training.checkpoints import Checkpoint, Checkpoints
 from tff_fedopt.training.federation import Federation
 from tff_fedopt.training.rounds import FinishedRound, Rounds
+
+type Callback = Callable[[int, Mapping[str, Any]], object]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Experiment:
       facts: for the summary, such as what the data is.
       install: makes its backend the current one.
       assess: from the final weights to more test metrics.
+      epsilons: of a private run, what it has spent after each round.
     """
 
     process: Any
@@ -47,6 +52,7 @@ class Experiment:
     facts: Callable[[], dict[str, Any]]
     install: Callable[[], None] = lambda: None
     assess: Callable[[Any], dict[str, float]] | None = None
+    epsilons: Sequence[float] = ()
 
 
 def run(
@@ -56,8 +62,13 @@ def run(
     *,
     quiet: bool = False,
     stop: threading.Event | None = None,
+    callback: Callback | None = None,
+    ends_at_ctrl_c: bool = False,
 ) -> dict[str, Any]:
-    """Trains to `total_rounds`, and gives the summary. `prepare` is slow, so refusals go first."""
+    """Trains to `total_rounds`, and gives the summary. `prepare` is slow, so refusals go first.
+
+    If it `ends_at_ctrl_c`, what it has trained by then is tested and saved.
+    """
     with outputs.owned():
         checkpoints = Checkpoints(outputs.checkpoints)
         checkpoint = checkpoints.latest()
@@ -71,7 +82,7 @@ def run(
             )
         with contextlib.ExitStack() as cleanup:
             training = _Run(settings, experiment, outputs, checkpoints, checkpoint, cleanup, stop)
-            return training.finish(quiet)
+            return training.finish(quiet, callback, ends_at_ctrl_c)
 
 
 class _Run:
@@ -120,28 +131,36 @@ class _Run:
             )
         outputs.summary.unlink(missing_ok=True)
         outputs.write_settings(settings)
+        repeating.write(outputs.results, settings)
         # Round 0's row is written afresh whenever a run starts from there.
         self._log = cleanup.enter_context(
             contextlib.closing(MetricsLog(outputs, notes["round"] or -1))
         )
 
-    def finish(self, quiet: bool) -> dict[str, Any]:
+    def finish(
+        self, quiet: bool, callback: Callback | None, ends_at_ctrl_c: bool
+    ) -> dict[str, Any]:
         try:
             self._checkpoint()
-            self._train(quiet)
+            try:
+                stopped_by = self._train(quiet, callback)
+            except Interrupted as signalled:
+                if not ends_at_ctrl_c or signalled.signal_number != signal.SIGINT:
+                    raise
+                stopped_by = "interrupt"
+                self._interrupts.forget()
             self._checkpoint()
-            return self._conclude()
+            return self._conclude(stopped_by)
         except Interrupted:
             self._checkpoint()
             raise
         except DivergedError as error:
             self._checkpoint()
-            self._summarise(
-                self._rounds.state.global_model_weights, status="diverged", reason=str(error)
-            )
+            self._summarise(self._model(), status="diverged", reason=str(error))
             raise
 
-    def _train(self, quiet: bool) -> None:
+    def _train(self, quiet: bool, callback: Callback | None) -> str | None:
+        """Gives what stopped it early, if anything."""
         settings, rounds = self._settings, self._rounds
         divergence.check(self._health, rounds.done)
         if rounds.done == 0:
@@ -149,17 +168,18 @@ class _Run:
                 validated = self._validate(rounds.state)
             self._log.append(0, *validated)
             self._keep_if_best()
-        bar = tqdm.tqdm(
+        bar = progress.bar(
             desc=settings.experiment_name,
             initial=rounds.done,
             total=settings.total_rounds,
             unit="round",
             disable=quiet,
-            mininterval=0.1 if sys.stderr.isatty() else 10,
         )
         upcoming = rounds.until(settings.total_rounds)
         with bar, contextlib.closing(upcoming):
             while rounds.done < settings.total_rounds:
+                if self._is_out_of_patience():
+                    return "patience"
                 with self._interrupts.allowed():
                     finished = next(upcoming)
                     row, clients = self._rows(finished)
@@ -172,15 +192,40 @@ class _Run:
                 divergence.check(self._health, rounds.done)
                 if rounds.done % settings.rounds_per_checkpoint == 0:
                     self._checkpoint()
+                if callback and self._is_told_to_stop(callback, row):
+                    return "callback"
+        return None
+
+    def _is_out_of_patience(self) -> bool:
+        patience, every = self._settings.get("patience"), self._settings.rounds_per_eval
+        if not (patience and self._best):
+            return False
+        return self._rounds.done // every - self._best.round // every >= patience
+
+    def _is_told_to_stop(self, callback: Callback, row: tables.Row) -> bool:
+        try:
+            with self._interrupts.allowed():
+                answer = callback(self._rounds.done, {k: _number(v) for k, v in row.items()})
+        except Exception:
+            self._checkpoint()
+            raise
+        return _number(answer) is True  # a logger's own result, such as a count, stops nothing
+
+    def _model(self) -> Any:
+        return server_state.model_of(self._rounds.state)
 
     def _rows(self, finished: FinishedRound) -> tuple[dict[str, Any], list[tables.Row]]:
         output, ids = finished.output, self._experiment.federation.ids
         row = {"round_number": finished.number, "training_time_in_seconds": finished.seconds}
         row |= tables.flatten(output.metrics)
         clients: list[tables.Row] = []
-        if self._settings.per_client_metrics:
-            trained = scoring.client_rows([ids[c] for c in finished.clients], output.client_metrics)
-            clients += self._client_rows("train", trained)
+        if spent := self._experiment.epsilons:
+            row["privacy/epsilon"] = spent[finished.number - 1]
+        if self._settings.per_client_metrics and finished.clients:
+            columns = scoring.columns_of(output.client_metrics)
+            clients += self._client_rows(
+                "train", {"client": [ids[c] for c in finished.clients]} | columns
+            )
         if finished.number % self._settings.rounds_per_eval == 0:
             validation_row, validation_clients = self._validate(output.state)
             row, clients = row | validation_row, clients + validation_clients
@@ -205,7 +250,7 @@ class _Run:
         """The current model, unless one that was kept is better."""
         rounds = self._rounds
         score = self._validation_score(rounds.state)
-        return best.better(self._best, rounds.done, rounds.state.global_model_weights, score)
+        return best.better(self._best, rounds.done, self._model(), score)
 
     def _score(self, weights: Any, split: Clients, clients: Any) -> scoring.Score:
         with self._timed("evaluation"):
@@ -213,7 +258,7 @@ class _Run:
 
     def _validation_score(self, state: Any) -> scoring.Score:
         if self._validated is None or self._validated[0] is not state:
-            weights, split = state.global_model_weights, self._experiment.validation
+            weights, split = server_state.model_of(state), self._experiment.validation
             self._validated = state, self._score(weights, split, self._validation_clients)
         return self._validated[1]
 
@@ -222,12 +267,13 @@ class _Run:
         score = self._validation_score(state)
         row = tables.flatten(score.metrics, "evaluation/eval/")
         row["evaluation/evaluation_time_in_seconds"] = time.perf_counter() - started
-        return row, self._client_rows("validation", score.clients)
+        return row, self._client_rows("validation", score.by_client)
 
-    def _client_rows(self, split: str, rows: list[dict[str, Any]]) -> list[tables.Row]:
-        return [{"split": split, **row} for row in rows if self._settings.per_client_metrics]
+    def _client_rows(self, split: str, columns: Mapping[str, Any]) -> list[tables.Row]:
+        rows = scoring.rows_of(columns) if self._settings.per_client_metrics else []
+        return [{"split": split, **row} for row in rows]
 
-    def _conclude(self) -> dict[str, Any]:
+    def _conclude(self, stopped_by: str | None) -> dict[str, Any]:
         experiment = self._experiment
         with self._interrupts.allowed():
             # Not kept: a run that is extended must choose as one that never stopped here.
@@ -242,10 +288,12 @@ class _Run:
                 )
             metrics = test.metrics | (experiment.assess(weights) if experiment.assess else {})
         test_row = tables.flatten(test.metrics, "eval/")
-        self._log.append(self._rounds.done + 1, test_row, self._client_rows("test", test.clients))
+        self._log.append(self._rounds.done + 1, test_row, self._client_rows("test", test.by_client))
         experiment.save_model(weights, self._outputs.results)
         outcome = {"validation": validation.metrics, "test": metrics, "model_round": model_round}
-        return self._summarise(weights, status="finished", **outcome)
+        if stopped_by in ("callback", "interrupt") and not self._settings.get("dp_epsilon"):
+            repeating.write(self._outputs.results, self._settings, total_rounds=self._rounds.done)
+        return self._summarise(weights, status="finished", stopped_by=stopped_by, **outcome)
 
     def _summarise(self, weights: Any, **outcome: Any) -> dict[str, Any]:
         totals, rounds = self._totals, self._rounds.done
@@ -254,12 +302,14 @@ class _Run:
             {
                 **outcome,
                 "rounds": rounds,
-                "seconds_per_round": (seconds["training"] + seconds["data"]) / rounds,
+                "seconds_per_round": (seconds.get("training", 0) + seconds.get("data", 0))
+                / max(rounds, 1),
                 "weights_sha256": digest(weights),
                 **self._experiment.facts(),
                 "keeps_best": bool(self._keeps_best),
                 **{name: total for name, total in totals.items() if "/" not in name},
                 "seconds": seconds,
+                "data_fingerprint": self._experiment.data_fingerprint,
                 "settings": dict(self._settings),
             }
         )
@@ -280,7 +330,8 @@ class _Run:
         kept = self._best.weights if self._best else ()
         with self._timed("checkpoints"):
             self._log.sync()
-            self._checkpoints.save(rounds.done, rounds.state, rounds.store, notes, kept)
+            frozen = rounds.process.frozen
+            self._checkpoints.save(rounds.done, rounds.state, rounds.store, notes, kept, frozen)
         self._saved_round = rounds.done
 
     @contextlib.contextmanager
@@ -288,3 +339,7 @@ class _Run:
         started = time.perf_counter()
         yield
         self._totals[f"seconds/{activity}"] += time.perf_counter() - started
+
+
+def _number(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value

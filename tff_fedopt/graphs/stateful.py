@@ -60,3 +60,9 @@ def require_safe(node: Node) -> None:
             f"{nodes.described(node)} keeps hidden state, which would pass from one "
             "client to the next and follow no seed. Use a stateless op in its place."
         )
+
+
+def calls_python(serialised: bytes) -> bool:
+    """Whether any graph within a message has an op that works only in the process that made it."""
+    ops = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
+    return any(tf.compat.v1.NodeDef(op=op).SerializeToString() in serialised for op in ops)

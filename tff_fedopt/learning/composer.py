@@ -72,7 +72,11 @@ class Round:
         normalised = self.client_work.solver.normaliser
         weight = tff.federated_zip((sent.weight, sent.normaliser)) if normalised else sent.weight
         aggregated = self.aggregator.next(state.aggregator, sent.update, weight)
-        finalized = self.finalizer.next(state.finalizer, weights, aggregated.result)
+        update = aggregated.result
+        if self.client_work.solver.corrections:
+            correct = local(self.client_work.corrected_update)
+            update = tff.federated_map(correct, (worked.state, update))
+        finalized = self.finalizer.next(state.finalizer, weights, update)
 
         stages = OrderedDict(
             distributor=distributed, client_work=worked, aggregator=aggregated, finalizer=finalized
@@ -85,24 +89,29 @@ class Round:
         )
         metrics = OrderedDict((name, stage.measurements) for name, stage in stages.items())
         settled = tff.federated_broadcast(accepted), client_states, worked.result.client_states
+        reported = sent.report, worked.result.update_norm, worked.result.status
         return RoundOutput(
             state,
             tff.federated_zip(OrderedDict(metrics, round=summary)),
             tff.federated_map(local(_settle_client), settled),
-            tff.federated_map(local(self._client_metrics), (sent.report, worked.result.status)),
+            tff.federated_map(local(self._client_metrics), reported),
         )
 
     def _settle(
         self, old: Any, new: Any, statistics: Any, clients: Any, update: Any
     ) -> tuple[Any, ...]:
-        trainable, non_trainable = new.global_model_weights
-        trainable, non_trainable = self.view.constrained(trainable), list(non_trainable)
-        for index, change in zip(self.view.statistics, tensors.divide(*statistics), strict=True):
-            dtype = non_trainable[index].dtype
-            non_trainable[index] += tf.cast(
-                change if dtype.is_floating else tf.round(change), dtype
-            )
-        new = new._replace(global_model_weights=ModelWeights(trainable, non_trainable))
+        trainable = self.view.constrained(new.global_model_weights.trainable)
+        others = list(old.global_model_weights.non_trainable)
+        before = [others[index] for index in self.view.statistics]
+        after = [
+            value + tf.cast(change if value.dtype.is_floating else tf.round(change), value.dtype)
+            for value, change in zip(before, tensors.divide(*statistics), strict=True)
+        ]
+        # Frozen weights stay out of the check and the choice, so that they only pass through.
+        old = old._replace(
+            global_model_weights=old.global_model_weights._replace(non_trainable=before)
+        )
+        new = new._replace(global_model_weights=ModelWeights(trainable, after))
         # A private round adds its noise whoever came: skipping it would show that nobody did.
         accepted = ((clients["valid"] > 0) | self.is_private) & tensors.all_finite(new)
 
@@ -118,10 +127,18 @@ class Round:
             summary["server_step_size"] = tensors.divide(
                 tf.sqrt(tensors.squared_norm(step)), summary["update_norm"]
             )
-        return tensors.select(accepted, new, old), accepted, summary
+        state = tensors.select(accepted, new, old)
+        trainable, settled = state.global_model_weights
+        for index, value in zip(self.view.statistics, settled, strict=True):
+            others[index] = value
+        return (
+            state._replace(global_model_weights=ModelWeights(trainable, others)),
+            accepted,
+            summary,
+        )
 
-    def _client_metrics(self, report: Any, status: Any) -> Any:
-        return OrderedDict(self.view.finalize(report), valid=status["valid"])
+    def _client_metrics(self, report: Any, norm: tf.Tensor, status: Any) -> Any:
+        return OrderedDict(self.view.finalize(report), update_norm=norm, valid=status["valid"])
 
     def get_hparams(self, state: Any) -> Any:
         return OrderedDict(

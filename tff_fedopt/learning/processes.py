@@ -11,7 +11,7 @@ import tensorflow_federated as tff
 from tff_fedopt.client_work import passes
 from tff_fedopt.graphs.randomness import client_salt, secret_salt
 from tff_fedopt.learning.composer import Round
-from tff_fedopt.support import tensors
+from tff_fedopt.support import server_state, tensors
 from tff_fedopt.support.tensors import local
 
 
@@ -29,6 +29,7 @@ class FedOptProcess:
         each client's metrics. `next` is this with defaults filled in.
       initial_client_state: from a client's share of the population's weight to its first state.
       client_state_bytes: the size of that state's tensors; zero for a stateless algorithm.
+      frozen: the positions of the non-trainable weights that never change.
       is_private: whether its aggregator is differentially private.
     """
 
@@ -37,6 +38,7 @@ class FedOptProcess:
     def __init__(self, parts: Round):
         self._parts, self.view = parts, parts.view
         self.round, self.is_private = parts.run, parts.is_private
+        self.frozen = parts.view.frozen
         self.initial_client_state = parts.client_work.initial_client_state
         self.client_state_bytes = _client_state_bytes(parts)
 
@@ -51,12 +53,8 @@ class FedOptProcess:
         state_type = self._parts.state_type.member
         get_hparams = local(self._parts.get_hparams, state_type)
         return (
-            local(lambda state: state.global_model_weights, state_type),
-            local(
-                lambda state, weights: state._replace(global_model_weights=weights),
-                state_type,
-                self.view.weights_type,
-            ),
+            local(server_state.model_of, state_type),
+            local(server_state.with_model, state_type, self.view.weights_type),
             get_hparams,
             local(self._parts.set_hparams, state_type, get_hparams.type_signature.result),
         )

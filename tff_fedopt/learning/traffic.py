@@ -9,9 +9,12 @@ from tff_fedopt.support import tensors
 
 
 def bytes_down(work: ClientWork) -> int:
-    view, corrections = work.solver.view, work.state_type.member.corrections
-    gradient = [view.weights_type.trainable] if work.solver.needs_cohort_gradient else []
-    return _tensor_bytes([view.weights_type, corrections, *gradient])
+    """Frozen weights are left out: a client needs them only once."""
+    view, states = work.solver.view, work.state_type.member.corrections
+    trainable, others = view.weights_type.trainable, view.weights_type.non_trainable
+    sent = [trainable] * (1 + work.solver.needs_cohort_gradient)
+    sent += [others[index] for index in view.statistics]
+    return _tensor_bytes(sent + [states[c.name] for c in work.solver.corrections if c.is_sent])
 
 
 def bytes_up(work: ClientWork, aggregator: tff.templates.AggregationProcess) -> int:
@@ -20,7 +23,8 @@ def bytes_up(work: ClientWork, aggregator: tff.templates.AggregationProcess) -> 
     update = [slot.type for step in sums for slot in step.inputs]
     if not all(tff.types.is_shape_fully_defined(leaf.shape) for leaf in update):
         update = [work.sent_type.update]
-    return _tensor_bytes([*update, work.sent_type.statistics, *work.message_types])
+    messages = [work.sent_type.messages[c.name] for c in work.solver.corrections if c.is_sent]
+    return _tensor_bytes([*update, work.sent_type.statistics, *messages])
 
 
 def _tensor_bytes(types: list[tff.Type]) -> int:

@@ -118,8 +118,7 @@ class _KerasModel(tff.learning.models.VariableModel):
     def __init__(self, model: Any, loss: Loss, input_spec: Any, metrics: list[Any]):
         self._model, self._loss, self._input_spec = model, loss, input_spec
         if not model.built:  # its weights are wanted before the first batch
-            inputs = tf.nest.map_structure(_symbolic(model), _pair(input_spec)[0])
-            model(inputs)
+            build_for(model, _pair(input_spec)[0])
         self._metrics = {metric.name: metric for metric in metrics}
         if len(self._metrics) < len(metrics) or "loss" in self._metrics:
             names = [metric.name for metric in metrics]
@@ -133,6 +132,9 @@ class _KerasModel(tff.learning.models.VariableModel):
         # Some metrics, and layers inside a user's own, make their variables at the first batch.
         if metrics or not all(layer.built for layer in of_keras.layers_within(model)):
             self.forward_pass.get_concrete_function(input_spec, training=True)
+        self._results = {
+            name: (metric, key) for metric in metrics for name, key in _names_of(metric).items()
+        }
 
     @property
     def scratch_variables(self) -> list[tf.Variable]:
@@ -163,7 +165,8 @@ class _KerasModel(tff.learning.models.VariableModel):
         return [*tf.nest.flatten(self._metric_variables()), *self.scratch_variables]
 
     def _metric_variables(self) -> dict[str, list[tf.Variable]]:
-        return {name: _unwrapped(m.variables) for name, m in self._metrics.items()} | self._sums
+        own = {name: _unwrapped(metric.variables) for name, (metric, _) in self._results.items()}
+        return own | self._sums
 
     @tf.function
     def predict_on_batch(self, x: Any, training: bool = True) -> Any:
@@ -203,7 +206,7 @@ class _KerasModel(tff.learning.models.VariableModel):
         )
 
     def metric_finalizers(self) -> collections.OrderedDict[str, Any]:
-        own = {name: _finalizer(metric) for name, metric in self._metrics.items()}
+        own = {name: _finalizer(*result) for name, result in self._results.items()}
         counts = dict.fromkeys(self._sums, lambda sums: sums[0])
         return collections.OrderedDict(
             own | counts | {"loss": lambda sums: tf.math.divide_no_nan(*sums)}
@@ -215,12 +218,26 @@ class _KerasModel(tff.learning.models.VariableModel):
             variable.assign(tf.zeros(variable.shape, variable.dtype))
 
 
-def _symbolic(model: Any) -> Callable[[tf.TensorSpec], Any]:
+def build_for(model: Any, inputs: Any) -> None:
+    """`inputs` are a batch's specs, or arrays."""
     make = keras.Input if isinstance(model, keras.Model) else tf.keras.Input
-    return lambda spec: make(tuple(spec.shape[1:]), dtype=spec.dtype.name)
+
+    def symbolic(like: Any) -> Any:
+        return make(tuple(like.shape[1:]), dtype=tf.as_dtype(like.dtype).name)
+
+    model(tf.nest.map_structure(symbolic, inputs))
 
 
-def _finalizer(metric: Any) -> Callable[[Sequence[tf.Tensor]], Any]:
+def _names_of(metric: Any) -> dict[str, str | None]:
+    """What it reports, and under which key of its result, if it stands for a compiled list."""
+    if isinstance(metric, of_keras.CompileMetrics):
+        return {key: key for key in metric.result()}
+    return {metric.name: None}
+
+
+def _finalizer(metric: Any, key: str | None) -> Callable[[Sequence[tf.Tensor]], Any]:
+    if key:
+        return lambda sums: metric.stateless_result(list(sums))[key]
     if isinstance(metric, keras.metrics.Metric):
         return lambda sums: metric.stateless_result(list(sums))
     return tff.learning.metrics.create_keras_metric_finalizer(metric)

@@ -4,7 +4,9 @@ import functools
 import hashlib
 import tempfile
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tff_fedopt.support import files
@@ -22,22 +24,41 @@ def assignments_of(graph: tf.Graph) -> list[tf.Operation]:
 
 
 class LoadedWeights:
-    """Takes the large constants that only `assignments` read out of `graph_def`."""
+    """Keeps the large arrays that a `model_fn` assigns in files, and out of its graph."""
 
-    def __init__(self, assignments: list[tf.Operation], graph_def: tf.compat.v1.GraphDef):
-        nodes = {node.name: node for node in graph_def.node}
+    def __init__(self) -> None:
         self._files: dict[str, tuple[str, Path, tf.TensorSpec]] = {}
+
+    def stand_in(self, variable: tf.Variable, value: Any) -> Any:
+        """What to assign in place of `value`, so that the graph never holds it."""
+        spec = tf.TensorSpec(variable.shape, variable.dtype)
+        is_large = not tf.is_tensor(value) and getattr(value, "nbytes", 0) >= _FEWEST_BYTES
+        if tf.executing_eagerly() or not is_large or spec.shape != value.shape:
+            return value
+        zeros = tf.zeros(spec.shape, spec.dtype)
+        self._keep(zeros, variable.handle, np.ascontiguousarray(value, spec.dtype.as_numpy_dtype))
+        return zeros
+
+    def take_constants(
+        self, assignments: list[tf.Operation], graph_def: tf.compat.v1.GraphDef
+    ) -> None:
+        """Those that only `assignments` read."""
+        nodes = {node.name: node for node in graph_def.node}
         for handle, value in (op.inputs for op in assignments):
             if value.op.type != "Const" or len(value.consumers()) > 1:
                 continue
             stored = nodes[value.op.name].attr["value"].tensor
             if len(content := stored.tensor_content) >= _FEWEST_BYTES:
-                path = Path(_folder().name, hashlib.sha256(content).hexdigest())
-                if not path.exists():  # a study builds the same model many times
-                    with files.replacing(path) as draft:
-                        draft.write_bytes(content)
-                self._files[value.name] = handle.name, path, tf.TensorSpec.from_tensor(value)
+                self._keep(value, handle, content)
                 stored.ClearField("tensor_content")
+
+    def _keep(self, value: tf.Tensor, handle: tf.Tensor, content: Any) -> None:
+        content = np.frombuffer(content, np.uint8).data
+        path = Path(_folder().name, hashlib.sha256(content).hexdigest())
+        if not path.exists():  # a study builds the same model many times
+            with files.replacing(path) as draft:
+                draft.write_bytes(content)
+        self._files[value.name] = handle.name, path, tf.TensorSpec.from_tensor(value)
 
     def feeds(self, handles: list[str]) -> dict[str, tf.Tensor]:
         """By the name of each constant for these variables, a tensor that reads its value."""

@@ -41,7 +41,7 @@ class ModelView:
 
     def __init__(self, model_fn: ModelFn, seed: int = 0):
         checks.seed(seed=seed)
-        self._seed = seed
+        self._seed, self._loaded = seed, LoadedWeights()
         created: list[tf.Variable] = []
 
         def record(create: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:
@@ -50,19 +50,21 @@ class ModelView:
             return created[-1]
 
         with tf.Graph().as_default() as graph, of_keras.keras_seed(seed):
-            with tf.variable_creator_scope(record):
+            with tf.variable_creator_scope(record), of_keras.assigning(self._loaded.stand_in):
                 model = _build(model_fn, graph)
             of_keras.assign_from_keras_session(created)
             self._assignments = assignments_of(graph)
             self._trace(model, created)
         self._graph_def = graph.as_graph_def()
-        self._loaded = LoadedWeights(self._assignments, self._graph_def)
+        self._loaded.take_constants(self._assignments, self._graph_def)
         self._finalizers = model.metric_finalizers()
         self.batch_type = tff.types.tensorflow_to_type(model.input_spec)
         self.specs = ModelWeights(*map(_specs, (self._trainable, self._non_trainable)))
         self.weights_type = tff.types.tensorflow_to_type(self.specs)
         rewritten, self.statistics = self._find_written()
         """Which non-trainable weights training changes, as BatchNorm's does."""
+        self.frozen = sorted(set(range(len(self._non_trainable))) - set(self.statistics))
+        """The other non-trainable weights."""
         self.sparse = [
             index
             for index, gradient in enumerate(self._outputs[True][1])
@@ -100,7 +102,9 @@ class ModelView:
 
         self._outputs = {True: train(batch), False: evaluate(batch)}
         self._report = model.report_local_unfinalized_metrics()
-        self._tables = tf.compat.v1.tables_initializer()
+        # Not those of a tokenizer that was built with the model, and has done its work already.
+        fills = tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS)
+        self._tables = tf.group([fill for fill in fills if _is_read(fill.inputs[0])])
 
     def _find_written(self) -> list[list[int]]:
         """The trainable weights, and the others, that a training pass sets."""
@@ -179,6 +183,10 @@ class ModelView:
         names = [tensor.name for tensor in tf.nest.flatten(outputs, expand_composites=True)]
         values = scope.sealed(replay.run(feeds, names))
         return tf.nest.pack_sequence_as(outputs, values, expand_composites=True)
+
+
+def _is_read(table: tf.Tensor) -> bool:
+    return any("Import" not in op.type and "Initialize" not in op.type for op in table.consumers())
 
 
 def _filled(gradients: list[Any], variables: Sequence[tf.Variable]) -> list[Any]:

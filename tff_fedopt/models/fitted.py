@@ -24,6 +24,7 @@ class Fitted:
     inputs: Scaling | None
     labels: Scaling | None
     model: str | None
+    words: dict[str, Any] | None
 
 
 def read(place: str | None) -> Fitted | None:
@@ -40,7 +41,7 @@ def read(place: str | None) -> Fitted | None:
                 notes = json.loads(path.with_suffix(".json").read_bytes())
             else:
                 return None
-        return _fitted(notes, config["layers"]) if "classes" in notes else None
+        return _fitted(notes, config.get("layers", [])) if "classes" in notes else None
     except (KeyError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}, or the .json file beside it, is damaged: {error}") from None
 
@@ -50,6 +51,7 @@ def _fitted(notes: dict[str, Any], layers: list[Any]) -> Fitted:
     if "numeric_columns" in notes:
         scales = {name: tuple(scale) for name, scale in notes["numeric_columns"].items()}
         encoding = Encoding(scales, notes["categorical_columns"])
+    if encoding or "words" in notes:
         layers = layers[-1]["config"]["layers"]  # behind the ops that encode the columns
     scalings = [
         (layer["config"]["scale"], layer["config"]["offset"])
@@ -57,5 +59,7 @@ def _fitted(notes: dict[str, Any], layers: list[Any]) -> Fitted:
         else None
         for layer in layers
     ]
-    inputs = next(filter(None, scalings[:-1]), None)
-    return Fitted(notes["classes"], encoding, inputs, scalings[-1], notes.get("model"))
+    inputs, labels = next(filter(None, scalings[:-1]), None), next(reversed(scalings), None)
+    return Fitted(
+        notes["classes"], encoding, inputs, labels, notes.get("model"), notes.get("words")
+    )

@@ -4,15 +4,25 @@ import contextlib
 import io
 import json
 import os
+import re
 import tempfile
+import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
 import h5py
 import keras
+import numpy as np
 import tensorflow as tf
+
+from tff_fedopt.data.clients import digest
+from tff_fedopt.errors import InputError
+from tff_fedopt.models import adapters, custom_code
+from tff_fedopt.support import files, plugins
+from tff_fedopt.support.internals import of_keras
 
 _WEIGHTS = "model.weights.h5"
 _OLD_LAYERS = "_layer_checkpoint_dependencies"
@@ -29,10 +39,65 @@ def load_model(path: str | os.PathLike[str]) -> Any:
       >>> tff_fedopt.load_model("model.keras").count_params()
       4
     """
-    if not is_of_keras_2(Path(path)):
-        return keras.models.load_model(path)
-    with upgraded(Path(path)) as readable:
-        return tf.keras.models.load_model(readable)
+    path = Path(path).absolute()
+    # A graph has no use for the optimizer, whose variables would be taken for a metric's.
+    options = {
+        "custom_objects": plugins.custom_objects.get(str(path)),
+        "compile": tf.executing_eagerly(),
+    }
+    if is_of_keras_2(path):
+        with upgraded(path) as readable:
+            return tf.keras.models.load_model(readable, **options)
+    model = keras.models.load_model(path, **options)
+    adapters.restore(model, path, with_flags=True)
+    return model
+
+
+def save(model: Any, path: Path, members: Mapping[str, str] | None = None) -> None:
+    """With other `members` in its archive. This process can load it, whatever code it needs."""
+    with files.replacing(path) as draft, custom_code.named(model) as objects:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # of an unbuilt model
+            model.save(draft)
+        with zipfile.ZipFile(draft, "a") as archive:
+            for name, text in (members or {}).items():
+                archive.writestr(name, text)
+            adapters.write(model, archive)
+    plugins.custom_objects[str(path.absolute())] = objects
+
+
+def lent(model: Any, folder: Path) -> Path:
+    """A file that stands for a user's built model, and is named by its content."""
+    try:
+        with custom_code.named(model) as objects:
+            library = keras.saving if isinstance(model, keras.Model) else tf.keras.saving
+            config = str(library.serialize_keras_object(model))
+        flags = [[layer.trainable for layer in of_keras.layers_within(model)], _trained(model)]
+        text = (
+            re.sub(r"'shared_object_id': \d+", "", config) + custom_code.text(objects) + str(flags)
+        )
+        name = digest([np.array(text + weights_digest(model))])[:12]
+        path = folder.absolute() / f"model_{name}.keras"
+        with filelock.FileLock(folder / ".lock"):
+            if not path.exists():
+                save(model, path)
+        plugins.custom_objects[str(path)] = objects
+        copy = load_model(path)
+        if (weights_digest(copy), _trained(copy)) != (weights_digest(model), _trained(model)):
+            raise ValueError("the copy has other weights, or trains others.")
+    except (TypeError, ValueError, NotImplementedError, AttributeError, NameError) as error:
+        raise InputError(
+            "This model is copied by saving and loading it, which failed. Give your own layers a "
+            f"get_config, or use tff_fedopt.simulate with a model_fn. Keras says: {error}"
+        ) from error
+    return path
+
+
+def weights_digest(model: Any) -> str:
+    return "".join(digest([weight.numpy()]) for weight in model.weights)
+
+
+def _trained(model: Any) -> list[tuple[int, ...]]:
+    return [tuple(weight.shape) for weight in model.trainable_weights]
 
 
 def is_of_keras_2(path: Path) -> bool:

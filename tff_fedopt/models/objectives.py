@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from tff_fedopt.model_view import keras_models
 from tff_fedopt.models.model import Model
 
 type Build = Callable[[], Any]
@@ -64,3 +66,17 @@ def regressor(build: Build, deviation: float) -> Model:
 
     metrics = [keras.metrics.RootMeanSquaredError, keras.metrics.MeanAbsoluteError]
     return Model(build, lambda: Loss(halved_square), metrics)
+
+
+def are_probabilities(model: Any, outputs: np.ndarray) -> bool:
+    """A softmax has too many spellings to look for, so it is known by what it gives."""
+    sums = outputs.sum(axis=-1, dtype=np.float64)
+    is_softmax = outputs.shape[-1] > 1 and outputs.min() >= 0 and np.allclose(sums, 1, atol=0.01)
+    return bool(is_softmax) or _ends_in_sigmoid(model)
+
+
+def _ends_in_sigmoid(model: Any) -> bool:
+    last = model.layers[-1]
+    if isinstance(last, keras_models.MODELS):
+        return _ends_in_sigmoid(last)
+    return getattr(getattr(last, "activation", None), "__name__", "") == "sigmoid"

@@ -106,6 +106,7 @@ def model_for(
     start: Fitted | None = None,
     *,
     balanced: bool = False,
+    arguments: dict[str, Any] | None = None,
 ) -> Model:
     """`name` is a default's, or a function `(input_shape, outputs) -> keras.Model`.
 
@@ -113,43 +114,38 @@ def model_for(
     """
     if name == "auto":
         name = "cnn" if inputs.are_images else "mlp"
-    if balanced and not classes:
-        raise InputError("--class_weights is for classes, and these labels are amounts.")
-    if classes:
-        counts = np.bincount(labels, minlength=classes).clip(0.5)  # a test row may have any class
-        shares = np.full(classes, 1 / classes) if balanced else counts / counts.sum()
-    body = DEFAULTS.get(name) or plugins.function_named(name, "--model")
+    body = DEFAULTS.get(name) or functools.partial(
+        plugins.function_named(name, "--model"), **arguments or {}
+    )
     front = inputs.standardiser() if name in DEFAULTS else None
     if body is linear_mlp.build:
         fitted = inputs.conditioning()
         scale, offset = (np.multiply(part, fitted.scale).tolist() for part in front or (1, 0))
-        front, bias = (scale, offset), np.log(shares) if classes else np.zeros(1)
+        front, bias = (
+            (scale, offset),
+            np.log(_shares(labels, classes, balanced)) if classes else np.zeros(1),
+        )
         body = functools.partial(body, rows=len(labels), fitted=fitted, bias=bias)
-    back = None if classes else (float(labels.std()) or 1.0, float(labels.mean()))
+    back = label_scaling(labels, classes)
     fingerprint = ""
     if start and (taken := (start.inputs, start.labels)) != (front, back):
         front, back, fingerprint = start.inputs, back and (start.labels or back), str(taken)
     probe = _checked(body(inputs.shape, classes or 1), name, classes or 1)
+    library, from_logits = columns.library_of(probe), True
+    if classes and name not in DEFAULTS:
+        outputs = probe(inputs.sample(4).astype(np.float32), training=False)
+        from_logits = not objectives.are_probabilities(probe, np.asarray(outputs))
 
     def build() -> Any:
-        library = columns.library_of(probe)
         source = library.layers.Input(inputs.shape, dtype=inputs.dtype)
         value = library.ops.cast(source, "float32") if inputs.dtype != "float32" else source
         value = library.layers.Rescaling(*front)(value) if front else value
         value = body(inputs.shape, classes or 1)(value)
         return library.Model(source, library.layers.Rescaling(*back)(value) if back else value)
 
-    if back:
-        model, constant = objectives.regressor(build, back[0]), np.array([labels.mean()])
-    else:
-        from_logits = name in DEFAULTS or not _gives_probabilities(probe, inputs.sample(4))
-        weights = counts.mean() / counts if balanced else None
-        model = objectives.classifier(build, from_logits=from_logits, weights=weights)
-        constant = np.log(shares) if from_logits else shares
     model = dataclasses.replace(
-        model,
+        with_objective(build, labels, classes, back, from_logits=from_logits, balanced=balanced),
         body=lambda built: built.layers[-2 if back else -1],
-        constant=constant,
         fingerprint=fingerprint and digest(np.array(fingerprint)),
     )
     if encoding := inputs.encoding:
@@ -161,26 +157,48 @@ def model_for(
     return model
 
 
+def label_scaling(labels: np.ndarray, classes: int) -> Scaling | None:
+    return None if classes else (float(labels.std()) or 1.0, float(labels.mean()))
+
+
+def with_objective(
+    build: objectives.Build,
+    labels: np.ndarray,
+    classes: int,
+    back: Scaling | None,
+    *,
+    from_logits: bool = True,
+    balanced: bool = False,
+) -> Model:
+    """For classes, or for amounts that the model has scaled `back`."""
+    if balanced and not classes:
+        raise InputError("--class_weights is for classes, and these labels are amounts.")
+    if back:
+        model, constant = objectives.regressor(build, back[0]), np.array([labels.mean()])
+    else:
+        weights = 1 / (classes * _shares(labels, classes, False)) if balanced else None
+        model = objectives.classifier(build, from_logits=from_logits, weights=weights)
+        shares = _shares(labels, classes, balanced)
+        constant = np.log(shares) if from_logits else shares
+    return dataclasses.replace(model, constant=constant)
+
+
+def _shares(labels: np.ndarray, classes: int, balanced: bool) -> np.ndarray:
+    counts = np.bincount(labels, minlength=classes).clip(0.5)  # a test row may have any class
+    return np.full(classes, 1 / classes) if balanced else counts / counts.sum()
+
+
 def _checked(model: Any, name: str, outputs: int) -> Any:
     if not isinstance(model, keras_models.MODELS):
         raise InputError(f"{name} must return a Keras model, but returned {model!r}.")
+    if getattr(model, "preprocessor", None) is not None:
+        raise InputError(
+            f"{name} gives a model with a preprocessor, which a call of it skips. Put that layer "
+            "and the model in a keras.Sequential, or save the model and give its .keras file."
+        )
     if not model.built or model.output_shape != (None, outputs):
         shape = model.output_shape if model.built else "unknown, for want of an Input layer"
         raise InputError(
             f"{name} must give outputs of shape (None, {outputs}), but theirs is {shape}."
         )
     return model
-
-
-def _gives_probabilities(model: Any, rows: np.ndarray) -> bool:
-    """A softmax has too many spellings to look for, so it is known by what it gives."""
-    outputs = np.asarray(model(rows.astype(np.float32), training=False), np.float64)
-    is_softmax = outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=0.01)
-    return bool(is_softmax) or _ends_in_sigmoid(model)
-
-
-def _ends_in_sigmoid(model: Any) -> bool:
-    last = model.layers[-1]
-    if isinstance(last, keras_models.MODELS):
-        return _ends_in_sigmoid(last)
-    return getattr(getattr(last, "activation", None), "__name__", "") == "sigmoid"

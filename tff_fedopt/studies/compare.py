@@ -1,70 +1,100 @@
-"""Algorithms side by side, on the same cohorts and initial weights."""
+"""The cells of a comparison: an algorithm under a condition, tuned like all the others."""
 
-import logging
+import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.experiment.settings import resolve, training
-from tff_fedopt.studies import search
-from tff_fedopt.studies.climb import TUNED
-from tff_fedopt.studies.cluster import Perform
-from tff_fedopt.studies.sweep import Candidate, sweep
+from tff_fedopt.experiment.settings import parts, resolve, training
+from tff_fedopt.studies import axes, search
+from tff_fedopt.studies.axes import Point
+from tff_fedopt.studies.manifest import Entry
 from tff_fedopt.studies.trial import Trial
+from tff_fedopt.studies.workers import Plan
 
-_REACH = 10
-"""Tuning looks this many times above and below each starting rate."""
-
-
-def settings_by_algorithm(
-    given: Mapping[str, Any], algorithms: Sequence[str]
-) -> dict[str, dict[str, Any]]:
-    """Each algorithm gets the flags that apply to it. One that applies to none is an error."""
-    chosen = {name: resolve.applicable({**given, "algorithm": name}) for name in algorithms}
-    for name in given.keys() - {name for settings in chosen.values() for name in settings}:
-        raise InputError(
-            f"--{name} has no effect on any of these: it needs {resolve.OPTIONS[name].needs}."
-        )
-    for settings in chosen.values():
-        resolve.resolve(settings)
-    return chosen
+CENTRALISED = "centralised"
+_TUNED_UNLESS_GIVEN = (
+    *(f"server_{kind}_epsilon" for kind in ("adam", "yogi", "adagrad")),
+    *("proximal_strength", "feddyn_alpha", "fedexp_epsilon"),
+)
 
 
-def centralised(given: Mapping[str, Any]) -> dict[str, Any]:
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    label: str
+    condition: Point
+    given: dict[str, Any]
+
+    def start(self, also: Sequence[str]) -> Point:
+        """The settings to tune, at their first values."""
+        settings = resolve.resolve(self.given)
+        names = [*search.RATES, *(n for n in _TUNED_UNLESS_GIVEN if n not in self.given), *also]
+        if self.label == CENTRALISED:  # where the two rates would be one
+            names.remove("server_learning_rate")
+        start = {name: settings[name] for name in names if name in settings}
+        for name in also:
+            if "." in name and (parameter := parts.parameter(name, settings)):
+                start.setdefault(name, parameter.default)
+        for name, value in start.items():
+            if isinstance(value, bool) or not isinstance(value, int | float) or value <= 0:
+                raise InputError(f"Tuning starts from a positive number, but {name} is {value!r}.")
+        return {name: value for name, value in start.items() if name not in self.condition}
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuning:
+    budget: int
+    seed: int
+    also: Sequence[str]
+
+
+def cells(
+    given: Mapping[str, Any], algorithms: Sequence[str], conditions: Sequence[Point], ceiling: bool
+) -> list[Cell]:
+    """Each algorithm gets the settings that apply to it. One that applies to none is an error."""
+    found = []
+    for condition in conditions:
+        shared = {n: value for n, value in {**given, **condition}.items() if value is not None}
+        for name in algorithms:
+            own = resolve.applicable({**shared, "algorithm": name})
+            found.append(Cell(parts.label(name), condition, own))
+        if ceiling:
+            found.append(Cell(CENTRALISED, condition, _centralised(shared)))
+    resolve.require_effect([*given, *conditions[0]], [resolve.resolve(c.given) for c in found])
+    return found
+
+
+def _centralised(given: Mapping[str, Any]) -> dict[str, Any]:
     """Plain SGD on the pooled data, at the task's client rate for FedAvg unless one is given."""
     shared = {o.name for o in (*resolve.TASK_OPTIONS, *training.RUN_OPTIONS)}
-    shared |= {
-        "clients_per_round",
-        "client_batch_size",
-        "client_epochs_per_round",
-        "client_learning_rate",
-    }
-    kept = {name: value for name, value in given.items() if name in shared}
-    return kept | {"algorithm": "fedavg", "centralised": True, "server_learning_rate": 1.0}
+    shared |= {"clients_per_round", "client_batch_size", "client_epochs_per_round"}
+    shared |= {"client_learning_rate", "initial_weights", "patience"}
+    kept = {name: value for name, value in given.items() if name in shared or "." in name}
+    own = {"algorithm": "fedavg", "centralised": True, "server_learning_rate": 1.0}
+    return resolve.applicable(kept | own)
 
 
-def tune(
-    given: Mapping[str, Any], budget: int, seed: int, folder: Path, perform: Perform
-) -> list[Candidate]:
-    """The starting rates and `budget - 1` random ones around them, best first."""
-    start = {name: resolve.resolve(given)[name] for name in TUNED}
-    axes = [
-        search.Axis(name, (rate / _REACH, rate * _REACH), is_range=True)
-        for name, rate in start.items()
-    ]
-    points = [start, *(search.points(axes, budget - 1) if budget > 1 else [])]
-    candidates = sweep(given, points, [seed], folder, perform)
-    for name in search.edges(axes, candidates[0].point):
-        logging.warning("%s: the best %s is at the edge of those tried.", given["algorithm"], name)
-    return candidates
+def plan(cell: Cell, tuning: Tuning | None, seeds: Sequence[int], folder: Path) -> Plan[Entry]:
+    given, tried = cell.given, []
+    if tuning and (start := cell.start(tuning.also)):
+        judge = functools.partial(search.judged, given, seeds=[tuning.seed], folder=folder)
+        fits = functools.partial(_fits, given)
+        tried = yield from search.climbed(start, judge, tuning.budget, fits)
+        given = given | tried[0].point
+    resolve.require_rates(resolve.resolve(given))
+    trials = [Trial(given | {"seed": seed}, folder) for seed in seeds]
+    yield trials
+    tuned = tried[0].point if tried else {}
+    edges = axes.edges(search.axes_of(tried), tuned) if tried else []
+    others = [trial for candidate in tried for trial in candidate.trials]
+    return Entry.of(cell.label, cell.condition, trials, tuning=others, tuned=tuned, edges=edges)
 
 
-def trials_of(
-    chosen: Mapping[str, Mapping[str, Any]], seeds: Sequence[int], folder: Path
-) -> list[Trial]:
-    for settings in chosen.values():
-        resolve.require_rates(resolve.resolve(settings))
-    return [
-        Trial({**settings, "seed": seed}, folder) for settings in chosen.values() for seed in seeds
-    ]
+def _fits(given: Mapping[str, Any], point: Point) -> bool:
+    try:
+        resolve.resolve({**given, **point})
+    except InputError:
+        return False
+    return all(point.values())

@@ -1,8 +1,11 @@
-"""A table, figures and one self-contained page, from finished runs."""
+"""Writes a report: its table as CSV and LaTeX, its figures, and a page with all of them."""
 
 import base64
+import dataclasses
 import html
-from collections.abc import Sequence
+import re
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +13,24 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from tff_fedopt.studies import figures, results
-from tff_fedopt.studies.results import VALIDATION, Run
-from tff_fedopt.support import files
+from tff_fedopt.studies import figure_data, figures, latex, results, table
+from tff_fedopt.studies.results import VALIDATION, Row
+from tff_fedopt.support import files, plugins
 from tff_fedopt.training.tables import as_cell
 
-_MOST_CURVES = 13
-_STYLE: Any = {"axes.formatter.min_exponent": 4}  # a log axis says 0.6, and not 6 x 10^-1
+_MOST_DRAWN = 60
+_OURS = re.compile(r"(curves|loss|drift|spread|rates|against_.*)\.(png|pdf|csv)")
+_STYLE: Any = {
+    "axes.formatter.min_exponent": 4,  # a log axis says 0.6, and not 6 x 10^-1
+    "axes.titlesize": "medium",
+    "font.size": 8,
+    "legend.frameon": False,
+    "legend.handlelength": 2.8,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,  # TrueType: many publishers refuse the default, Type 3
+}
+_BANDS = "Bands are 95% intervals over seeds, and a star marks the best."
 _PAGE = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -25,7 +39,7 @@ _PAGE = """<!doctype html>
 <style>
   body {{ font: 16px/1.5 Georgia, serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }}
   table {{ border-collapse: collapse; border-block: 2px solid; font-size: 0.9rem; }}
-  th, td {{ padding: 0.2rem 0.6rem; text-align: right; border: 0; }}
+  th, td {{ padding: 0.2rem 0.6rem; text-align: right; border: 0; white-space: nowrap; }}
   thead {{ border-bottom: 1px solid; }}
   th:first-child, td:first-child {{ text-align: left; }}
   figure {{ margin: 2.5rem 0; }}
@@ -40,77 +54,144 @@ _PAGE = """<!doctype html>
 """
 
 
+@dataclasses.dataclass(frozen=True)
+class Report:
+    """What a study found. It prints as its table, also in a notebook.
+
+    Attributes:
+      table: as in `table.csv`.
+      folder: has that, `table.tex`, the figures and `report.html`.
+      best: of a sweep, its winner under each condition, as a `Run`.
+    """
+
+    table: pd.DataFrame
+    folder: Path
+    _text: pd.DataFrame
+    _about: str
+    best: Sequence[Any] = ()
+    _closing: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        lines = [textwrap.fill(self._about, 100), f"Report: {self.folder / 'report.html'}"]
+        return "\n".join([self._text.to_string(index=False), *lines, *self._closing])
+
+    def _repr_html_(self) -> str:
+        lines = "".join(f"<p>{html.escape(line)}</p>" for line in [self._about, *self._closing])
+        return self._text.to_html(index=False, border=0) + lines
+
+
 def write(
-    groups: dict[str, list[Run]],
+    rows: Sequence[Row],
     folder: Path,
     *,
-    tuning: Sequence[Run] = (),
     metric: str | None = None,
     target: float | None = None,
     last_rounds: int | None = None,
-) -> str:
-    """Gives the table as text. `tuning` runs go only into the heat maps."""
-    runs = [run for group in groups.values() for run in group]
-    metric = results.choose_metric(runs, metric)
-    table, data = results.table(groups, metric, target, last_rounds), runs[0].summary["data"]
-    _save_csv(table, folder / "table.csv")
-    shown = dict(list(groups.items())[:_MOST_CURVES])
-    drawn = _figures(shown, results.rate_grid([*runs, *tuning], metric), metric, data, folder)
-    about = (
-        f"Data: {data}. The metric is {metric}; each figure is a mean over seeds, and sd is their "
-        "standard deviation. A dash means that a seed diverged or missed the target."
-    )
-    about += f" The target is {target:g} in validation." if target is not None else ""
-    about += f" The curves show the first {_MOST_CURVES} rows." * (len(groups) > _MOST_CURVES)
-    text = table.reset_index().map(_cell)
+    label: Mapping[str, str] | None = None,
+    figure_width: float = 7.0,
+    remark: str = "",
+) -> Report:
+    rows, names = results.told_apart(rows), table.Names(label or {})
+    metric = results.choose_metric([run for row in rows for run in row.runs], metric)
+    numbers = table.of(rows, metric, target, last_rounds, names)
+    text = table.as_text(numbers, list(rows[0].condition), names)
+    data = " | ".join(dict.fromkeys(row.runs[0].summary["data"] for row in rows))
+    about = " ".join(filter(None, [f"Data: {data}.", *_about(rows, metric, target), remark]))
+    _save_csv(numbers, folder / "table.csv")
+    with files.replacing(folder / "table.tex") as draft:
+        headings = [names.of_values(row.condition) for row in rows]
+        draft.write_text(latex.tabular(numbers, headings, names(metric), about), encoding="utf-8")
+    for stale in filter(lambda path: _OURS.fullmatch(path.name), folder.iterdir()):
+        stale.unlink()
+    canvas = figures.Canvas(figure_width, data.partition(";")[0].replace("$", r"\$"))
+    with matplotlib.rc_context(_STYLE):
+        drawn = [_embedded(*figure, folder) for figure in _figures(rows, metric, names, canvas)]
     page = _PAGE.format(
-        title=html.escape(f"Federated optimisation on {runs[0].settings['task']}"),
+        title=html.escape(f"Federated optimisation on {rows[0].settings['task']}"),
         about=html.escape(about),
         table=text.to_html(index=False, border=0),
-        figures="\n".join(_embedded(name, *rest, folder) for name, rest in drawn.items()),
+        figures="\n".join(drawn),
     )
     with files.replacing(folder / "report.html") as draft:
         draft.write_text(page, encoding="utf-8")
-    return f"Data: {data}. Metric: {metric}.\n{text.to_string(index=False)}"
+    return Report(numbers, folder, text, about)
 
 
-def _cell(value: object) -> str:
-    if not isinstance(value, float):
-        return str(value)
-    return "-" if pd.isna(value) else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+def _about(rows: Sequence[Row], metric: str, target: float | None) -> Iterator[str]:
+    yield f"The metric is {metric}: its mean over seeds, ± the 95% interval."
+    if len(rows) > 1:
+        is_sweep = any(row.entry.is_best is not None for row in rows)
+        yield "A difference is from the first row of its condition, paired by seed."
+        yield (
+            f"A star marks the {'choice by loss, never on test data' if is_sweep else 'best mean'}."
+        )
+    settings, redrawn = rows[0].settings, ["cohorts", "batches", "dropout"]
+    if not (settings.get("initial_weights") or plugins.is_model_file(settings.get("model", ""))):
+        redrawn.insert(0, "initial weights")
+    if settings.get("client_datasets_random_seed") is not None:
+        redrawn.remove("cohorts")
+    if "holdout" in settings and settings.get("data_seed") is None:
+        redrawn.append("the split of the data (unless --data_seed)")
+    yield f"A seed redraws {', '.join(redrawn[:-1])} and {redrawn[-1]}."
+    if tuned := [row for row in rows if row.tuning]:
+        seed = tuned[0].tuning[0].settings["seed"]
+        yield f"Each row was tuned by {max(len(r.tuning) for r in tuned)} trials on seed {seed}."
+    if edges := [row for row in rows if row.entry.edges]:
+        yield (
+            f"In {len(edges)} of them, a tuned value is at the edge of those tried: see study.json."
+        )
+    if target is not None:
+        yield f"The target is {target:g} in validation; a dash means that a seed missed it."
+    if len(rows) > _MOST_DRAWN:
+        yield f"Curves and spreads show the first {_MOST_DRAWN} of the {len(rows)} rows."
 
 
 def _figures(
-    groups: dict[str, list[Run]], grid: pd.DataFrame, metric: str, data: str, folder: Path
-) -> dict[str, tuple[Figure, str]]:
-    columns = {f"Validation {name}": VALIDATION + name for name in dict.fromkeys([metric, "loss"])}
-    panels = {name: results.curves(groups, column) for name, column in columns.items()}
-    _save_csv(pd.concat(panels, names=["metric"]), folder / "curves.csv")
-    title, band = data.partition(";")[0], "Bands reach from the lowest seed to the highest."
-    drawn = {"curves": (figures.lines(panels, title), f"Learning curves. {band}")}
-    drawn["spread"] = figures.spread(groups, metric), "The final model's spread over clients."
-    drift = results.curves(groups, "client_work/diagnostics/client_drift")
-    if not drift.empty:
-        _save_csv(drift, folder / "drift.csv")
-        caption = f"How far clients' models end from their mean. {band}"
-        drawn["drift"] = figures.lines({"Client drift": drift}, title), caption
-    if not grid.empty:
-        _save_csv(grid.set_index("algorithm"), folder / "rates.csv")
-        caption = "The last validation by learning rates. Darker is better; a cross diverged."
-        drawn["rates"] = figures.heat_maps(grid, metric), caption
-    return drawn
+    rows: Sequence[Row], metric: str, names: table.Names, canvas: figures.Canvas
+) -> Iterator[tuple[str, Figure, pd.DataFrame, str]]:
+    def literal(data: pd.DataFrame) -> pd.DataFrame:
+        """Users' text is no formula."""
+        return data.map(lambda v: v.replace("$", r"\$") if isinstance(v, str) else v)
+
+    def axis(split: str, name: str) -> str:
+        return f"{split} {names(name)}".strip().replace("$", r"\$")
+
+    shown, drift = rows[:_MOST_DRAWN], "client_work/diagnostics/client_drift"
+    for name, column, y, caption in (
+        ("curves", VALIDATION + metric, axis("Validation", metric), "Learning curves."),
+        ("loss", VALIDATION + "loss", axis("Validation", "loss"), "The loss."),
+        ("drift", drift, "Client drift", "How far clients' models end from their mean."),
+    ):
+        data = figure_data.curves(shown, column, metric, names)
+        if not data.empty and (name, metric) != ("loss", "loss"):
+            figure = canvas.lines(literal(data), axis("", "Round"), y)
+            yield name, figure, data.rename(columns={"x": "round"}), f"{caption} {_BANDS}"
+    for name, split in figure_data.varied(rows).items():
+        data = figure_data.against(rows, name, split, metric, names)
+        figure = canvas.lines(
+            literal(data), axis("", name), axis(split.title(), metric), at_points=True
+        )
+        caption = f"The final model against {names(name)}. {_BANDS}"
+        yield f"against_{name}", figure, data.rename(columns={"x": name}), caption
+    data = figure_data.spread(shown, metric, names)
+    caption = "The final model over clients. Bars are 95% intervals over seeds."
+    yield "spread", canvas.spread(literal(data), axis("Test", metric)), data, caption
+    if not (data := figure_data.rates(rows, metric, names)).empty:
+        caption = "Validation by learning rates, at the best of any other settings. An x diverged."
+        yield "rates", canvas.heat_maps(literal(data), axis("Validation", metric)), data, caption
 
 
-def _embedded(name: str, figure: Figure, caption: str, folder: Path) -> str:
+def _embedded(name: str, figure: Figure, data: pd.DataFrame, caption: str, folder: Path) -> str:
+    _save_csv(data, folder / f"{name}.csv")
     for kind in ("png", "pdf"):
-        with files.replacing(folder / f"{name}.{kind}") as draft, matplotlib.rc_context(_STYLE):
-            figure.savefig(draft, dpi=150)
+        with files.replacing(folder / f"{name}.{kind}") as draft:
+            figure.savefig(draft, dpi=180)
     image = base64.b64encode((folder / f"{name}.png").read_bytes()).decode()
-    size = f'width="{figure.get_figwidth() * 100:.0f}"'
+    size = f'width="{figure.get_figwidth() * 125:.0f}"'
     tag = f'<img alt="{html.escape(caption)}" {size} src="data:image/png;base64,{image}">'
     return f"<figure>{tag}<figcaption>{html.escape(caption)}</figcaption></figure>"
 
 
 def _save_csv(frame: pd.DataFrame, path: Path) -> None:
     with files.replacing(path) as draft:
-        frame.reset_index().map(as_cell).to_csv(draft, index=False)
+        frame.map(as_cell).to_csv(draft, index=False)

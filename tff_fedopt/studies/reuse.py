@@ -7,7 +7,7 @@ import cachetools
 
 from tff_fedopt.experiment.rates import RATES, with_rates
 from tff_fedopt.experiment.run import Experiment
-from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.experiment.settings import parts, resolve
 from tff_fedopt.studies import sources
 from tff_fedopt.support.installation import import_tff
 from tff_fedopt.support.options import Settings
@@ -18,7 +18,12 @@ _KEPT = 4
 _tasks: cachetools.LRUCache[str, Task] = cachetools.LRUCache(_KEPT)
 _experiments: cachetools.LRUCache[str, Experiment] = cachetools.LRUCache(_KEPT)
 _OF_TASK = [*(option.name for option in resolve.TASK_OPTIONS), "seed", "own_code"]
-_OF_EXPERIMENT = [*(name for name in resolve.DECIDING if name not in RATES), "backend", "threads"]
+
+
+def kind_of(settings: Settings) -> str:
+    """Equal for trials that differ only in their seeds, and in rates that are part of the state."""
+    names = [name for name in resolve.deciding(settings) if name not in (*RATES, "seed")]
+    return resolve.identity(settings, [*names, "data_path"])
 
 
 def experiment(settings: Settings, save_model: bool) -> Experiment:
@@ -29,9 +34,18 @@ def experiment(settings: Settings, save_model: bool) -> Experiment:
     folder = Path(settings.root_output_dir)
     # A task fits some defaults to its data, so it matters which settings the user gave.
     given = [name for name in [*_OF_TASK, "clients_per_round"] if name in settings.given]
-    task_key = str([resolve.identity(settings, _OF_TASK), given, sources.checked(settings, folder)])
+    of_model = parts.arguments(settings.get("model", ""), settings)
+    task_key = str(
+        [
+            resolve.identity(settings, _OF_TASK),
+            given,
+            of_model,
+            settings.privacy,
+            sources.checked(settings, folder),
+        ]
+    )
     rounds = settings.privacy == "dp" and settings.total_rounds
-    key = str([task_key, resolve.identity(settings, _OF_EXPERIMENT), rounds])
+    key = str([task_key, kind_of(settings), settings.backend, settings.threads, rounds])
     if key not in _experiments:
         if task_key not in _tasks:
             _tasks[task_key] = TASKS[settings.task].load(settings)

@@ -1,73 +1,153 @@
-"""The points that a sweep tries."""
+"""The one search: it judges some points, and may then climb from the best to its neighbours."""
 
 import dataclasses
 import itertools
 import math
+import statistics
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tff_fedopt.errors import InputError
-from tff_fedopt.support import seeds
+from tff_fedopt.experiment.settings import resolve
+from tff_fedopt.studies.axes import Axis, Point
+from tff_fedopt.studies.trial import Trial
+from tff_fedopt.studies.workers import Plan
 
-MAX_POINTS = 10_000
-type Point = dict[str, Any]
+RATES = ("client_learning_rate", "server_learning_rate")
+_KEEP_ONE_IN = 3
+_STEPS_A_DECADE = 2
+_MOST_MOVES = 12
+type Judge = Callable[[list[Point]], Plan[list[Candidate]]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Axis:
-    """The values of one setting; if `is_range`, the two ends of a log-uniform range."""
+class Candidate:
+    """How a point did. `loss` is the mean over seeds, and infinite if any of them diverged."""
 
-    name: str
-    values: Sequence[Any]
-    is_range: bool = False
-
-    @classmethod
-    def parse(cls, text: str, read: Callable[[str, str], Any]) -> Axis:
-        """`NAME=A,B,C` or `NAME=LOW..HIGH`; `read(name, text)` gives one value."""
-        name, _, listed = text.removeprefix("--").partition("=")
-        if not listed:
-            raise InputError(f"--vary takes NAME=A,B,C or NAME=LOW..HIGH, but got {text!r}.")
-        is_range = ".." in listed and "," not in listed and "/" not in listed
-        values = [read(name, part.strip()) for part in listed.split(".." if is_range else ",")]
-        numeric = all(isinstance(value, int | float) for value in values)
-        if is_range and not (numeric and len(values) == 2 and 0 < values[0] < values[1]):
-            raise InputError(f"A range must go from a positive number to a larger one: {text}.")
-        return cls(name, list(dict.fromkeys(values)), is_range)
-
-    def draw(self, rng: np.random.Generator) -> Any:
-        if not self.is_range:
-            return self.values[int(rng.integers(len(self.values)))]
-        value = math.exp(rng.uniform(*np.log(self.values)))
-        return round(value) if isinstance(self.values[0], int) else float(f"{value:.3g}")
-
-    def has_on_edge(self, value: Any) -> bool:
-        if len(self.values) < 2 or isinstance(value, str | bool):
-            return False
-        if not self.is_range:
-            return value in (min(self.values), max(self.values))
-        low, high = np.log(self.values)
-        return not 0.1 < (math.log(value) - low) / (high - low) < 0.9
+    point: Point
+    rounds: int
+    criterion: str
+    loss: float
+    status: str
+    trials: Sequence[Trial]
 
 
-def points(axes: Sequence[Axis], random_points: int | None) -> list[Point]:
-    """The grid, or that many draws. Asking for more draws keeps the earlier ones."""
-    names = [axis.name for axis in axes]
-    if len(set(names)) < len(names):
-        raise InputError("--vary names a setting twice.")
-    count = random_points or math.prod(len(axis.values) for axis in axes)
-    if count > MAX_POINTS:
-        raise InputError(f"That is {count:,} points, and the limit is {MAX_POINTS:,}.")
-    if random_points:
-        rng = seeds.generator(0, "search")
-        rows = [tuple(axis.draw(rng) for axis in axes) for _ in range(count)]
-    elif any(axis.is_range for axis in axes):
-        raise InputError("A range in --vary needs --random_points.")
-    else:
-        rows = list(itertools.product(*(axis.values for axis in axes)))
-    return [dict(zip(names, row, strict=True)) for row in dict.fromkeys(rows)]
+def judged(
+    given: Mapping[str, Any],
+    points: Sequence[Point],
+    *,
+    seeds: Sequence[int],
+    folder: Path,
+    halvings: int = 0,
+    criterion: str = "auto",
+) -> Plan[list[Candidate]]:
+    """Each point as last judged, best first. A halving keeps a third, for thrice the rounds."""
+    total_rounds = max(resolve.resolve({**given, **point}).total_rounds for point in points)
+    alive = list(points)
+    stopped: list[Candidate] = []
+    for level in range(halvings, -1, -1):
+        rounds = math.ceil(total_rounds / _KEEP_ONE_IN**level)
+        # Seed by seed, so that a worker's next trial can reuse what it has traced.
+        trials = [
+            Trial({**given, **point, "seed": seed, "total_rounds": rounds}, folder)
+            for seed in seeds
+            for point in alive
+        ]
+        results = yield trials
+        judged_by = _criterion(criterion, results)
+        candidates = [
+            _candidate(
+                point, rounds, judged_by, trials[index :: len(alive)], results[index :: len(alive)]
+            )
+            for index, point in enumerate(alive)
+        ]
+        candidates.sort(key=lambda candidate: candidate.loss)
+        kept = [
+            s for s in candidates[: math.ceil(len(alive) / _KEEP_ONE_IN)] if s.status == "finished"
+        ]
+        if not (level and kept):
+            break
+        halted = [
+            dataclasses.replace(s, status="stopped") if s.status == "finished" else s
+            for s in candidates[len(kept) :]
+        ]
+        alive, stopped = [candidate.point for candidate in kept], halted + stopped
+    return candidates + stopped
 
 
-def edges(axes: Sequence[Axis], point: Mapping[str, Any]) -> list[str]:
-    return [axis.name for axis in axes if axis.has_on_edge(point[axis.name])]
+def climbed(
+    start: Point, judge: Judge, budget: int | None = None, fits: Callable[[Point], bool] = bool
+) -> Plan[list[Candidate]]:
+    """From `start` by half decades, to neighbours that `fits` allows. Best first.
+
+    It tries all around the best at once, until none is better. With a `budget` it tries that many
+    points, one at a time, and keeps to a direction while that gains.
+    """
+    steps, turn = directions(list(start)), 0
+    tried: list[Candidate] = []
+    fresh = [start]
+    for _ in range(budget or _MOST_MOVES):
+        # Among points that all diverged, lower rates come first, so the search heads down.
+        tried = sorted(
+            [*tried, *(yield from judge(fresh))], key=lambda c: (c.loss, *c.point.values())
+        )
+        turn += tried[0].point not in fresh
+        seen = [candidate.point for candidate in tried]
+        unseen = (
+            (number, point)
+            for centre in seen[: None if budget else 1]
+            for number in range(turn, turn + len(steps))
+            if (point := moved(centre, steps[number % len(steps)])) not in seen
+        )
+        options = list(itertools.islice((o for o in unseen if fits(o[1])), 1 if budget else None))
+        if not options:
+            break
+        turn, fresh = options[0][0], [point for _, point in options]
+    return tried
+
+
+def directions(names: Sequence[str]) -> list[dict[str, int]]:
+    """Each setting alone; and the two rates against each other, since they trade off."""
+    steps = [{name: sign} for name in names for sign in (-1, 1)]
+    trades = [dict(zip(RATES, signs, strict=True)) for signs in ((-1, 1), (1, -1))]
+    return steps + trades * (set(RATES) <= set(names))
+
+
+def moved(point: Point, step: Mapping[str, int]) -> Point:
+    """To the next half decade, or for an epsilon the next decade, that is not close by."""
+    new = dict(point)
+    for name, sign in step.items():
+        per_decade = 1 if name.endswith("epsilon") else _STEPS_A_DECADE
+        place = sign * math.floor(sign * math.log10(point[name]) * per_decade + 1.25 * abs(sign))
+        value = float(f"{10 ** (place / per_decade):.3g}")
+        new[name] = (
+            (round(value) if isinstance(point[name], int) else value) if sign else point[name]
+        )
+    return new
+
+
+def axes_of(candidates: Sequence[Candidate]) -> list[Axis]:
+    return [Axis(name, sorted({c.point[name] for c in candidates})) for name in candidates[0].point]
+
+
+def _criterion(chosen: str, results: Sequence[Mapping[str, Any]]) -> str:
+    has_validation = all("validation_loss" in r for r in results if r["status"] == "finished")
+    if chosen == "validation_loss" and not has_validation:
+        raise InputError("This task validates on its test split, so use --choose_by=train_loss.")
+    if chosen == "auto":
+        return "validation_loss" if has_validation else "train_loss"
+    return chosen
+
+
+def _candidate(
+    point: Point,
+    rounds: int,
+    criterion: str,
+    trials: Sequence[Trial],
+    results: Sequence[Mapping[str, Any]],
+) -> Candidate:
+    loss = statistics.fmean(result.get(criterion, math.inf) for result in results)
+    if not math.isfinite(loss):
+        return Candidate(point, rounds, criterion, math.inf, "diverged", trials)
+    return Candidate(point, rounds, criterion, loss, "finished", trials)

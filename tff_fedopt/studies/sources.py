@@ -8,7 +8,7 @@ from pathlib import Path
 import filelock
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.support import files
+from tff_fedopt.support import files, plugins
 from tff_fedopt.support.options import Settings
 
 type Stamps = dict[str, str]
@@ -17,7 +17,8 @@ _NAME = "sources.json"
 
 def places(settings: Settings) -> tuple[str | None, ...]:
     own_data = None if settings.get("tfds_name") else settings.get("data_path")
-    return settings.get("data_dir"), own_data, settings.initial_weights
+    model = settings.model if plugins.is_model_file(settings.get("model", "")) else None
+    return settings.get("data_dir"), own_data, settings.initial_weights, model
 
 
 def checked(settings: Settings, folder: Path) -> Stamps:

@@ -26,15 +26,6 @@ from tff_fedopt.support.options import Settings
 
 _running: dict[Path, tuple[threading.Event, threading.Event]] = {}
 _LAST_SHARE = 0.1
-_PATHS = ("data_path", "data_dir", "cache_dir", "initial_weights")
-
-
-def _anchored(given: Mapping[str, Any]) -> dict[str, Any]:
-    """With paths that any worker can follow."""
-    paths = {n: str(Path(given[n]).expanduser().absolute()) for n in _PATHS if given.get(n)}
-    for name in given.keys() & {"algorithm", "model"}:
-        paths[name] = "+".join(map(plugins.anchored, parts.split(given[name])))
-    return {**given, **paths}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,10 +34,11 @@ class Trial:
 
     given: Mapping[str, Any]
     folder: Path
+    saves_model: bool = False
 
     @functools.cached_property
     def settings(self) -> Settings:
-        given = _anchored(self.given)
+        given = resolve.anchored(self.given)
         settings = resolve.resolve(given)
         code = digest(np.array(resolve.identity(settings) + str(settings.get("data_path"))))[:10]
         name = f"{parts.label(settings.algorithm)}_seed{settings.seed}_{code}"
@@ -71,10 +63,25 @@ class Trial:
         """What `perform` gave, if it has finished."""
         return json.loads(self.record.read_text()) if self.record.exists() else None
 
-    def perform(self, *, save_model: bool = False, threads: int | None = None) -> dict[str, Any]:
+    def is_done(self) -> bool:
+        if not (result := self.result()):
+            return False
+        lacks_model = self.saves_model and not (self.outputs.results / "model.keras").exists()
+        return not (lacks_model and result["status"] == "finished")
+
+    def check(self, *, threads: int | None = None, objects: bytes = b"") -> None:
+        """Loads its data and builds its algorithm, either of which may refuse its settings."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        reuse.experiment(self._here(threads, objects), save_model=False)
+
+    def _here(self, threads: int | None, objects: bytes) -> Settings:
+        plugins.adopt_objects(objects)
+        settings = self.settings
+        return Settings({**settings, "threads": settings.threads or threads}, settings.given)
+
+    def perform(self, *, threads: int | None = None, objects: bytes = b"") -> dict[str, Any]:
         """Its status and the two losses that it may be judged by. Neither is of test data."""
-        settings, outputs = self.settings, self.outputs
-        settings = Settings({**settings, "threads": settings.threads or threads}, settings.given)
+        settings, outputs, save_model = self._here(threads, objects), self.outputs, self.saves_model
         self.record.parent.mkdir(parents=True, exist_ok=True)
         # A worker whose driver was killed may still be at it.
         lock = filelock.FileLock(self.record.with_name(f".{settings.experiment_name}.lock"))
@@ -95,6 +102,8 @@ class Trial:
                     loss = summary["validation"]["loss"]
                     result["validation_loss"] = math.inf if loss is None else loss
             except Interrupted:
+                if not stop.is_set():  # it is this process that was interrupted
+                    raise
                 return {"status": "interrupted"}
             except DivergedError:
                 result = {"status": "diverged"}

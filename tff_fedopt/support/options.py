@@ -1,10 +1,17 @@
 """How a setting is declared."""
 
+import csv
 import dataclasses
 import functools
+import io
+import numbers
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
+from tff_fedopt.errors import InputError
 from tff_fedopt.support import checks
 
 type Check = Callable[..., None]
@@ -38,6 +45,8 @@ class Option:
       check: one of `checks`.
       needs: what must be selected for the setting to mean anything.
       decides_result: if not, it may change when a run is resumed.
+      named_at_default: if not, the default is no part of a trial's name, so that the trials of a
+        study from before this option keep theirs.
     """
 
     name: str
@@ -47,6 +56,24 @@ class Option:
     check: Check | None = None
     needs: When | None = None
     decides_result: bool = True
+    named_at_default: bool = True
+
+    def read(self, value: Any) -> Any:
+        """A Python value as the flag would give it, checked."""
+        value = value.item() if isinstance(value, np.generic) else value
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        elif self.kind is str and isinstance(value, list | tuple | range):
+            line = io.StringIO()
+            csv.writer(line, lineterminator="").writerow(value)
+            value = line.getvalue()
+        elif is_number and (self.kind in (float, str) or isinstance(self.kind, tuple)):
+            value = float(value) if self.kind is float else str(value)
+        self.validate(value)
+        if not (value is None or isinstance(self.kind, tuple) or isinstance(value, self.kind)):
+            raise InputError(f"--{self.name} must be of type {self.kind.__name__}, not {value!r}.")
+        return value
 
     def validate(self, value: Any) -> None:
         flag = {f"--{self.name}": value}
@@ -62,6 +89,10 @@ def only(condition: When, *options: Option) -> list[Option]:
 
 def operational(*options: Option) -> list[Option]:
     return [dataclasses.replace(option, decides_result=False) for option in options]
+
+
+def added_later(*options: Option) -> list[Option]:
+    return [dataclasses.replace(option, named_at_default=False) for option in options]
 
 
 class Settings(Mapping[str, Any]):

@@ -4,6 +4,7 @@ import ast
 import functools
 import hashlib
 import importlib.util
+import pickle
 import runpy
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -12,13 +13,35 @@ from typing import Any
 from tff_fedopt.errors import InputError
 from tff_fedopt.support.installation import import_tff
 
+custom_objects: dict[str, dict[str, Any]] = {}
+"""By the path of a model that this process saved, the user's code that it needs."""
+
 
 def is_own(name: str) -> bool:
-    return ":" in name
+    return ":" in name and not is_model_file(name)
+
+
+def is_model_file(name: str) -> bool:
+    return name.endswith(".keras")
+
+
+def packed_objects(model: str | None) -> bytes:
+    """That model's `custom_objects`, on their way to a worker. They are never stored."""
+    import cloudpickle
+
+    return cloudpickle.dumps({model: custom_objects[model]}) if model in custom_objects else b""
+
+
+def adopt_objects(packed: bytes) -> None:
+    if packed:
+        import_tff()
+        custom_objects.update(pickle.loads(packed))
 
 
 def anchored(name: str) -> str:
     """`name` as it reads from any working directory."""
+    if is_model_file(name):
+        return str(Path(name).expanduser().absolute())
     place, _, function = name.rpartition(":")
     return f"{Path(place).expanduser().absolute()}:{function}" if place.endswith(".py") else name
 

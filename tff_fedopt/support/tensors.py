@@ -24,16 +24,17 @@ def divide(structure: Any, divisor: tf.Tensor) -> Any:
     return each(lambda t: t * tf.math.reciprocal_no_nan(tf.cast(divisor, t.dtype)), structure)
 
 
-def all_finite(structure: Any) -> tf.Tensor:
+def all_finite(structure: Any, witness: tf.Tensor | None = None) -> tf.Tensor:
+    """`witness` is a number, such as their norm, that can be finite only if all of them are."""
     floats = [
         t for t in map(tf.convert_to_tensor, tf.nest.flatten(structure)) if t.dtype.is_floating
     ]
     if not floats:
         return tf.constant(True)
-    # A sum is several times faster than is_finite, and misleads only by overflowing.
-    total = tf.add_n([tf.cast(tf.reduce_sum(tensor), tf.float32) for tensor in floats])
+    if witness is None:  # a sum is several times faster than is_finite, but may overflow
+        witness = tf.add_n([tf.cast(tf.reduce_sum(tensor), tf.float32) for tensor in floats])
     return tf.cond(
-        tf.math.is_finite(total),
+        tf.math.is_finite(witness),
         lambda: tf.constant(True),
         lambda: tf.reduce_all([tf.reduce_all(tf.math.is_finite(tensor)) for tensor in floats]),
     )
@@ -66,3 +67,9 @@ def widened(structure: Any) -> Any:
 
 def squared_norm(structure: Any) -> tf.Tensor:
     return tf.add_n([tf.reduce_sum(tf.square(t)) for t in tf.nest.flatten(widened(structure))])
+
+
+def norm(structure: Any) -> tf.Tensor:
+    """In float32, and in one pass."""
+    halves = [tf.nn.l2_loss(tf.cast(t, tf.float32)) for t in tf.nest.flatten(structure)]
+    return tf.sqrt(2 * tf.add_n(halves))

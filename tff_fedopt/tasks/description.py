@@ -27,7 +27,7 @@ def text(task: Task) -> str:
         lines.append("As in the paper, validation uses the test split.")
     for title, names in {"classes": task.classes, **task.inputs}.items():
         more = f", ... ({len(names):,} in all)" if len(names) > _NAMES_SHOWN else ""
-        if names and not isinstance(names, str):
+        if names and not isinstance(names, str) and title != "words":
             shown = ", ".join(list(names)[:_NAMES_SHOWN])
             lines.append(f"{title.replace('_', ' ').capitalize()}: {shown}{more}")
     return "\n".join(lines)
@@ -37,7 +37,7 @@ def label_counts(task: Task) -> pd.DataFrame:
     """Labels by client, for a spread of training clients; empty if there are no labels."""
     clients = np.unique(np.linspace(0, len(task.train) - 1, _CLIENTS_SHOWN).astype(int))
     labels = [task.train.examples(client)[1] for client in clients]
-    if labels[0].ndim != 1:
+    if np.ndim(labels[0]) != 1:
         return pd.DataFrame()
     owners = np.repeat([task.train.ids[client] for client in clients], list(map(len, labels)))
     values = np.concatenate(labels)

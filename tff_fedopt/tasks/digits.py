@@ -4,7 +4,7 @@ import numpy as np
 
 from tff_fedopt.data.examples import Examples
 from tff_fedopt.support.options import Settings
-from tff_fedopt.tasks import pooled
+from tff_fedopt.tasks import dealing, pooled
 from tff_fedopt.tasks.task import Presets, Task, TaskKind, rates
 
 _COMMON = {"num_clients": 30, "partition_alpha": 0.1, "client_batch_size": 10, "total_rounds": 100}
@@ -34,4 +34,4 @@ def _load(settings: Settings) -> Task:
     )
 
 
-KIND = TaskKind([*pooled.PARTITION_OPTIONS, *pooled.OPTIONS], _PRESETS, _load)
+KIND = TaskKind([*dealing.PARTITION_OPTIONS, *pooled.OPTIONS], _PRESETS, _load)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from tff_fedopt.data.examples import Examples
 from tff_fedopt.errors import InputError
-from tff_fedopt.support import checks
-from tff_fedopt.support.options import Option, Settings, counting
-from tff_fedopt.tasks import pooled
+from tff_fedopt.support import checks, plugins
+from tff_fedopt.support.options import Option, Settings, added_later, counting
+from tff_fedopt.tasks import dealing, pooled
 from tff_fedopt.tasks.task import Presets, Task, TaskKind, rates
 
 _DATA_PATH = Option("data_path", str, None, "Your file or folder.", decides_result=False)
@@ -19,9 +19,14 @@ _CLASS_WEIGHTS = Option(
     "class_weights", ("none", "balanced"), "none", "balanced: each class counts alike in the loss."
 )
 _YEAR = functools.partial(checks.at_least, 1100)
+_TEXT_COLUMNS, _TEXT_LENGTH = added_later(
+    Option("text_columns", str, "", "Free text; in LEAF's files, the numbers of its fields."),
+    Option("text_length", int, 200, "The most words that the default model reads.", counting),
+)
 _CSV_OPTIONS = [
     Option("label_column", str, None, "What to predict."),
     Option("client_column", str, None, "Whose each row is; by default, its file's in a folder."),
+    *added_later(Option("split_column", str, None, "Says train, validation or test.")),
     Option("ignore_columns", str, "", "Not features; written as a line of a CSV file."),
     Option("categorical_columns", str, "", "Categories, though they look like numbers."),
     Option("numeric_columns", str, "", "Amounts, though they look like ids."),
@@ -78,6 +83,8 @@ def _csv(settings: Settings) -> Examples:
         ignored=_names(settings.ignore_columns),
         categorical=_names(settings.categorical_columns),
         numeric=_names(settings.numeric_columns),
+        text=_names(settings.text_columns),
+        split=settings.split_column,
         has_header=settings.csv_header,
         last_year=settings.csv_last_year,
         encoded=start.encoding if start else None,
@@ -102,13 +109,17 @@ def _images(settings: Settings) -> Examples:
 def _npz(settings: Settings) -> Examples:
     from tff_fedopt.data.sources import npz
 
-    return npz.read(_path(settings))
+    return npz.read(_path(settings), as_given=plugins.is_model_file(settings.model))
 
 
 def _leaf(settings: Settings) -> Examples:
     from tff_fedopt.data.sources import leaf
 
-    return leaf.read(_path(settings))
+    return leaf.read(
+        _path(settings),
+        _names(settings.text_columns),
+        as_given=plugins.is_model_file(settings.model),
+    )
 
 
 def _tfds(settings: Settings) -> Examples:
@@ -129,16 +140,24 @@ def _kind(read: Callable[[Settings], Examples], *options: Option) -> TaskKind:
 _TFDS_NAME = Option("tfds_name", str, None, "Such as cifar10; --data_path then holds the datasets.")
 KINDS = {
     "csv": dataclasses.replace(
-        _kind(_csv, *_CSV_OPTIONS, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
+        _kind(
+            _csv,
+            *_CSV_OPTIONS,
+            _TEXT_COLUMNS,
+            _TEXT_LENGTH,
+            pooled.OBJECTIVE,
+            *dealing.PARTITION_OPTIONS,
+        ),
         presets=_CSV_PRESETS,
         variants={
+            ("text_columns", ...): pooled.PRESETS,
             # That model holds statistics of the rows, which no noise would cover.
             **{("privacy", kind): _CSV_PRESETS for kind in ("dp", "own")},
             **{("model", name): _LINEAR_MLP_PRESETS for name in (None, "linear_mlp")},
         },
     ),
-    "images": _kind(_images, _IMAGE_SIZE, *pooled.PARTITION_OPTIONS),
-    "npz": _kind(_npz, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
-    "leaf": _kind(_leaf, pooled.OBJECTIVE),
-    "tfds": _kind(_tfds, _TFDS_NAME, _IMAGE_SIZE, pooled.OBJECTIVE, *pooled.PARTITION_OPTIONS),
+    "images": _kind(_images, _IMAGE_SIZE, *dealing.PARTITION_OPTIONS),
+    "npz": _kind(_npz, _TEXT_LENGTH, pooled.OBJECTIVE, *dealing.PARTITION_OPTIONS),
+    "leaf": _kind(_leaf, _TEXT_COLUMNS, _TEXT_LENGTH, pooled.OBJECTIVE),
+    "tfds": _kind(_tfds, _TFDS_NAME, _IMAGE_SIZE, pooled.OBJECTIVE, *dealing.PARTITION_OPTIONS),
 }

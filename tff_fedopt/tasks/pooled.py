@@ -1,48 +1,34 @@
 """From any source's examples to a task: clients, held-out splits, preprocessing and a model."""
 
+import dataclasses
+import functools
+import hashlib
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import tree
 
-from tff_fedopt.data import holdout, partition
-from tff_fedopt.data.clients import ArrayClients, Clients, MappedClients
-from tff_fedopt.data.examples import Examples
+from tff_fedopt.data.clients import Clients, MappedClients
+from tff_fedopt.data.examples import Examples, one_label_each
 from tff_fedopt.data.features import Encoding, Table, packed
 from tff_fedopt.errors import InputError
-from tff_fedopt.support import checks, seeds
-from tff_fedopt.support.options import Option, Settings, counting, only, when
+from tff_fedopt.support import plugins
+from tff_fedopt.support.options import Option, Settings
+from tff_fedopt.tasks import dealing
 from tff_fedopt.tasks.task import Presets, Task, rates
 
 if TYPE_CHECKING:
     from tff_fedopt.models.fitted import Fitted
 
-PARTITION_OPTIONS = [
-    Option("num_clients", int, 100, "For data without clients: how many to make.", counting),
-    Option("partition", tuple(partition.METHODS), "dirichlet", "How to deal examples to them."),
-    *only(
-        when("partition", "dirichlet"),
-        Option(
-            "partition_alpha", float, 0.5, "Smaller gives a client fewer labels.", checks.positive
-        ),
-    ),
-    *only(
-        when("partition", "shards"),
-        Option("partition_per_client", int, 2, "Shards of label-sorted data.", counting),
-    ),
-    *only(
-        when("partition", "similarity"),
-        Option("partition_percent", float, 10.0, "The share dealt IID.", checks.percentage),
-    ),
-    *only(
-        when("partition", "skewed"),
-        Option("partition_sigma", float, 1.0, "Of the log-normal sizes.", checks.not_negative),
-    ),
-]
 OPTIONS = [
-    Option("holdout", ("examples", "clients"), "examples", "What validation and test are made of."),
-    Option("validation_fraction", float, 0.1, "The share held out to validate.", checks.positive),
-    Option("test_fraction", float, 0.2, "The share held out to test.", checks.positive),
-    Option("model", str, "auto", "auto, linear, mlp, linear_mlp, cnn, or FILE.py:FUNCTION."),
+    *dealing.SPLIT_OPTIONS,
+    Option(
+        "model",
+        str,
+        "auto",
+        "auto, linear, mlp, linear_mlp, cnn, words, FILE.py:FUNCTION, or a .keras file.",
+    ),
 ]
 OBJECTIVE = Option("objective", ("auto", "classification", "regression"), "auto", "By the labels.")
 PRESETS: Presets = {
@@ -52,47 +38,165 @@ PRESETS: Presets = {
     "fedyogi": rates(0.1, 0.01, server_yogi_epsilon=1e-3),
     "fedadagrad": rates(0.1, 0.1, server_adagrad_epsilon=1e-3),
 }
-_REGRESSION_BINS = 10
 
 
 def task_of(examples: Examples, settings: Settings, note: str, *, scaled: bool = False) -> Task:
     """`scaled` inputs need no standardising by the default model."""
-    from tff_fedopt.models import fitted, own_data
+    from tff_fedopt.models import fitted
 
-    start = fitted.read(settings.initial_weights)
+    start, x, name = fitted.read(settings.initial_weights), examples.x, settings.model
+    texts = x.texts if isinstance(x, Table) else {}
+    if isinstance(x, np.ndarray) and x.dtype.kind == "U":
+        texts = {"": x}
+    if plugins.is_model_file(name) or (texts and plugins.is_own(name)):
+        return _of_whole_model(examples, settings, start, note)
     y, classes = _labels(examples, settings.get("objective", "auto"), start)
-    ids, owners = _clients(examples, y if classes else _bins(y), settings)
-    splits = _splits(examples, owners, settings)
-    rows = [
-        np.flatnonzero(splits == split)
-        for split in (holdout.TRAIN, holdout.VALIDATION, holdout.TEST)
-    ]
-    encoding = start.encoding if start else None
-    if start and bool(encoding) != isinstance(examples.x, Table):
-        kinds = ("a table's columns", "arrays")[:: 1 if encoding else -1]
-        raise InputError("The model in --initial_weights takes {}, not {}.".format(*kinds))
-    if isinstance(examples.x, Table) and not encoding:
-        encoding = Encoding.fit(examples.x, rows[0])
-    x: Any = encoding.compact(examples.x) if encoding else examples.x
-    grouped = [ArrayClients.grouped(ids, owners, (x, y), split_rows) for split_rows in rows]
-    clients: list[Clients] = list(grouped)
-    train_x, train_y = grouped[0].arrays
-    about: dict[str, Any] = {}
+    dealt = dealing.deal(examples, y, settings)
+    has_columns, encoding = isinstance(x, Table) and bool(x.features), start and start.encoding
+    if start and (bool(encoding), bool(start.words)) != (has_columns, bool(texts)):
+        takes, given = _inputs(bool(encoding), bool(start.words)), _inputs(has_columns, bool(texts))
+        raise InputError(f"The model in --initial_weights takes {takes}, not {given}.")
+    if has_columns and not encoding:
+        encoding = Encoding.fit(x, dealt.rows[0])
+    fitting = _Fitting(settings, start, dealt, y, len(classes), encoding or None)
+    splits, model, about = fitting.on_text(x, texts) if texts else fitting.on_numbers(x, scaled)
     if encoding:
-        clients = [MappedClients(split, lambda x, y: (packed(*x), y)) for split in grouped]
-        inputs = own_data.Inputs((encoding.width,), "float32", packed(*train_x), encoding)
-        about = {"numeric_columns": encoding.scales, "categorical_columns": encoding.vocabularies}
-    else:
-        inputs = own_data.Inputs(x.shape[1:], x.dtype.name, train_x, scaled=scaled)
-    name = settings.model
-    if start and "model" not in settings.given:
-        name = start.model or "auto"
-    if name in own_data.DEFAULTS:
-        about["model"] = name
-    balanced = settings.get("class_weights") == "balanced"
-    model = own_data.model_for(name, inputs, len(classes), train_y, start, balanced=balanced)
+        about |= {"numeric_columns": encoding.scales, "categorical_columns": encoding.vocabularies}
     kind = f"{len(classes)} classes" if classes else "regression"
-    return Task(clients[0], clients[1], clients[2], model, f"{note}; {kind}", classes, about)
+    train, validation, test = splits
+    return Task(train, validation, test, model, f"{note}; {kind}{dealt.note}", classes, about)
+
+
+def _inputs(has_columns: bool, has_text: bool) -> str:
+    return " and ".join(["a table's columns"] * has_columns + ["text"] * has_text) or "arrays"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fitting:
+    """Makes the splits, one of our models or a function's, and the notes to save with that."""
+
+    settings: Settings
+    start: "Fitted | None"
+    dealt: dealing.Dealt
+    y: np.ndarray
+    classes: int
+    encoding: Encoding | None
+
+    def on_numbers(self, x: Any, scaled: bool) -> tuple[list[Any], Any, dict[str, Any]]:
+        from tff_fedopt.models import own_data
+
+        settings, encoding, name = self.settings, self.encoding, self.settings.model
+        splits: list[Any] = self.dealt.splits((encoding.compact(x) if encoding else x, self.y))
+        train_x, train_y = splits[0].arrays
+        if encoding:
+            splits = _mapped(splits, lambda x, y: (packed(*x), y))
+            inputs = own_data.Inputs((encoding.width,), "float32", packed(*train_x), encoding)
+        else:
+            inputs = own_data.Inputs(x.shape[1:], x.dtype.name, train_x, scaled=scaled)
+        if self.start and "model" not in settings.given:
+            name = self.start.model or "auto"
+        model = own_data.model_for(
+            name,
+            inputs,
+            self.classes,
+            train_y,
+            self.start,
+            balanced=self._is_balanced,
+            arguments=_arguments(settings),
+        )
+        return splits, model, {"model": name} if name in own_data.DEFAULTS else {}
+
+    def on_text(self, x: Any, texts: dict[str, Any]) -> tuple[list[Any], Any, dict[str, Any]]:
+        from tff_fedopt.models import own_data, words
+
+        settings, encoding, start = self.settings, self.encoding, self.start
+        if settings.model not in ("auto", words.NAME):
+            raise InputError(f"--model={settings.model} takes no text, as words and your own can.")
+        if start and start.words:
+            reader = words.Words(**start.words)
+            if len(reader.names) != len(texts):
+                raise InputError(
+                    f"The model in --initial_weights reads the text of {reader.names}."
+                )
+            texts = dict(zip(reader.names, texts.values(), strict=True))
+        elif settings.privacy != "none":
+            raise InputError(
+                "The default model for text holds the clients' words, which no noise covers. A "
+                "private run needs a --model whose tokenizer is public."
+            )
+        else:
+            reader = words.Words.fit(texts, self.dealt.rows[0], settings.text_length)
+        inputs = (reader.tokens(texts), *([packed(*encoding.compact(x))] if encoding else []))
+        labels = self.y[self.dealt.rows[0]]
+        back = (start and start.labels) or own_data.label_scaling(labels, self.classes)
+        build = functools.partial(reader.build, self.classes or 1, encoding, back)
+        model = dataclasses.replace(
+            own_data.with_objective(build, labels, self.classes, back, balanced=self._is_balanced),
+            fed=lambda built: reader.taking_packed(built, encoding),
+            export=lambda trained: reader.taking_text(trained, encoding),
+        )
+        return self.dealt.splits((inputs, self.y)), model, {"words": dataclasses.asdict(reader)}
+
+    @property
+    def _is_balanced(self) -> bool:
+        return self.settings.get("class_weights") == "balanced"
+
+
+def _mapped(splits: list[Clients], function: Any) -> list[Clients]:
+    """A split that stands in for another still does."""
+    made = {id(split): MappedClients(split, function) for split in splits}
+    return [made[id(split)] for split in splits]
+
+
+def _arguments(settings: Settings) -> dict[str, Any]:
+    return settings.group(f"{settings.model.rpartition(':')[2]}.")
+
+
+def _of_whole_model(
+    examples: Examples, settings: Settings, start: "Fitted | None", note: str
+) -> Task:
+    from tff_fedopt.models import model_files, whole
+
+    if settings.get("class_weights", "none") != "none":
+        raise InputError("--class_weights is for our losses. Weigh the classes in your model's.")
+    x, y, fingerprint = _without_columns(examples.x), examples.y, ""
+    classes: list[str] = []
+    is_file, labels = plugins.is_model_file(settings.model), one_label_each(y)
+    if labels is not None and (labels.dtype.kind in "OSU" or not is_file):  # else, as given
+        y, classes = _labels(
+            dataclasses.replace(examples, y=labels), settings.get("objective", "auto"), start
+        )
+        labels = y
+    elif labels is not None and not (labels % 1).any():
+        labels = labels.astype(np.int64)
+    y = tree.map_structure(lambda a: a.astype(np.float32) if a.dtype == np.float64 else a, y)
+    if is_file:
+        path = Path(settings.model).expanduser()
+        if not path.is_file():
+            raise InputError(f"--model names {path}, which is not a file.")
+        with path.open("rb") as file:
+            fingerprint = hashlib.file_digest(file, "sha256").hexdigest()
+        make = functools.partial(model_files.load_model, path)
+    else:
+        function = plugins.function_named(settings.model, "--model")
+        make = functools.partial(function, (), len(classes) or 1, **_arguments(settings))
+    dealt = dealing.deal(examples, labels, settings)
+    model, x = whole.model_for(make, x, y)
+    train, validation, test = dealt.splits((x, y))
+    model = dataclasses.replace(model, fingerprint=fingerprint)
+    return Task(train, validation, test, model, note + dealt.note, classes)
+
+
+def _without_columns(x: Any) -> Any:
+    if not isinstance(x, Table):
+        return x
+    if x.features:
+        raise InputError(
+            "This model takes its inputs as they are, so it cannot have a table's columns "
+            f"{', '.join(feature.name for feature in x.features[:10])} scaled and encoded for it. "
+            "Name them in --ignore_columns or --text_columns, or give arrays."
+        )
+    return np.array(list(map(" ".join, zip(*x.texts.values(), strict=True))), object)
 
 
 def _labels(
@@ -108,42 +212,3 @@ def _labels(
             return labels.as_classes(examples.y, examples.classes, start.classes), start.classes
         objective = trained_for
     return labels.encode(examples.y, objective, examples.classes)
-
-
-def _bins(amounts: np.ndarray) -> np.ndarray:
-    return np.digitize(
-        amounts, np.quantile(amounts, np.arange(1, _REGRESSION_BINS) / _REGRESSION_BINS)
-    )
-
-
-def _clients(
-    examples: Examples, labels: np.ndarray, settings: Settings
-) -> tuple[list[str], np.ndarray]:
-    if examples.clients is not None:
-        import pandas as pd
-
-        for name in settings.given.keys() & {option.name for option in PARTITION_OPTIONS}:
-            raise InputError(f"--{name} is for data without clients, and this data has its own.")
-        owners, ids = pd.factorize(examples.clients, sort=True)
-        return ids.tolist(), owners
-    count = settings.num_clients
-    if "num_clients" not in settings.given:
-        count = max(1, min(count, len(labels) // 20))
-    rng, options = seeds.generator(settings.seed, "partition"), settings.group("partition_")
-    owners = partition.partition(settings.partition, labels, count, rng, **options)
-    return [f"{client:0{len(str(count - 1))}}" for client in range(count)], owners
-
-
-def _splits(examples: Examples, owners: np.ndarray, settings: Settings) -> np.ndarray:
-    """The source's own splits stand; those that it lacks are cut from its training examples."""
-    splits = np.zeros(len(owners), np.int64) if examples.splits is None else examples.splits.copy()
-    fractions = []
-    for split, name in ((holdout.VALIDATION, "validation"), (holdout.TEST, "test")):
-        if split in splits and f"{name}_fraction" in settings.given:
-            raise InputError(f"--{name}_fraction has no effect: the data has its own {name} split.")
-        fractions.append(0.0 if split in splits else settings[f"{name}_fraction"])
-    free, rng = splits == holdout.TRAIN, seeds.generator(settings.seed, "holdout")
-    if not free.any():
-        raise InputError("The data has no training split.")
-    splits[free] = holdout.hold_out(owners[free], settings.holdout, fractions[0], fractions[1], rng)
-    return splits

@@ -3,9 +3,9 @@
 import numpy as np
 
 from tff_fedopt.data.examples import Examples, check_size
-from tff_fedopt.support import checks, seeds
+from tff_fedopt.support import checks
 from tff_fedopt.support.options import Option, Settings, counting
-from tff_fedopt.tasks import pooled
+from tff_fedopt.tasks import dealing, pooled
 from tff_fedopt.tasks.task import Task, TaskKind, rates
 
 _FEATURES, _CLASSES, _MEAN_SIZE = 60, 10, 450
@@ -45,7 +45,7 @@ def generate(
 
 def _load(settings: Settings) -> Task:
     options = settings.group("synthetic_")
-    examples = generate(seeds.generator(settings.seed, "synthetic"), **options)
+    examples = generate(dealing.generator(settings, "synthetic"), **options)
     name = "IID" if options["iid"] else "{alpha:g}, {beta:g}".format_map(options)
     return pooled.task_of(examples, settings, f"Synthetic({name}), generated", scaled=True)
 

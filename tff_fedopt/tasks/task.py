@@ -33,10 +33,17 @@ class Task:
     def splits(self) -> dict[str, Clients]:
         return {"train": self.train, "validation": self.validation, "test": self.test}
 
+    @property
+    def fingerprint(self) -> str:
+        return "-".join(split.fingerprint for split in self.splits().values())
+
 
 @dataclasses.dataclass(frozen=True)
 class TaskKind:
-    """`variants` has, by a setting and its value, presets that stand in for `presets`."""
+    """`variants` has, by a setting and its value, presets that stand in for `presets`.
+
+    A value of `...` stands for any that is given.
+    """
 
     options: Sequence[Option]
     presets: Presets
@@ -44,7 +51,11 @@ class TaskKind:
     variants: Mapping[tuple[str, Any], Presets] = dataclasses.field(default_factory=dict)
 
     def presets_for(self, given: Mapping[str, Any]) -> Presets:
-        fitting = (own for (name, value), own in self.variants.items() if given.get(name) == value)
+        fitting = (
+            own
+            for (name, value), own in self.variants.items()
+            if (given.get(name) if value is ... else given.get(name) == value)
+        )
         return next(fitting, self.presets)
 
 

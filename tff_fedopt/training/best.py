@@ -3,7 +3,6 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-import tree
 
 from tff_fedopt.training.scoring import Score
 
@@ -18,7 +17,7 @@ def better(best: Best | None, round_number: int, weights: Any, score: Score) -> 
     """The earlier wins a tie, and any number wins over NaN."""
     if best and not (score.metrics["loss"] < best.score.metrics["loss"] or _is_void(best)):
         return best
-    return Best(round_number, tree.map_structure(np.array, weights), score)
+    return Best(round_number, weights, score)
 
 
 def _is_void(best: Best) -> bool:

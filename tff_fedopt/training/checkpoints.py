@@ -3,7 +3,7 @@
 import json
 import logging
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +11,15 @@ import numpy as np
 import tree
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.support import files
+from tff_fedopt.support import aligned, files
 from tff_fedopt.training.client_store import ClientStore
 
-FORMAT = 1
+FORMAT = 2
 _KEPT = 2
 _NOTES = "notes.json"
 _BEST = "best"
+_FROZEN = "frozen.npz"
+_OTHERS = "global_model_weights/non_trainable"
 
 
 class Checkpoint(NamedTuple):
@@ -32,6 +34,7 @@ class Checkpoint(NamedTuple):
     def restore_best(self, like: Any) -> Any:
         """The weights that had the best validation loss."""
         arrays = {k: a for k, a in self.arrays.items() if _is_of_best(k)}
+        arrays |= {_in_best(name): self.arrays[name] for name in self.notes.get("frozen", ())}
         return _restored({_BEST: like}, arrays)[_BEST]
 
 
@@ -39,12 +42,13 @@ def _is_of_best(name: str) -> bool:
     return name.partition("/")[0] == _BEST
 
 
+def _in_best(name: str) -> str:
+    return f"{_BEST}/{name.partition('/')[2]}"
+
+
 def _restored(like: Any, saved: dict[str, np.ndarray]) -> Any:
     expected = _named(like)
-    layout = [
-        {k: (np.shape(a), np.asarray(a).dtype) for k, a in arrays.items()}
-        for arrays in (expected, saved)
-    ]
+    layout = [{k: (a.shape, a.dtype) for k, a in arrays.items()} for arrays in (expected, saved)]
     if differing := {name for name, _ in layout[0].items() ^ layout[1].items()}:
         raise InputError(f"The checkpoint is of another model: {min(differing)} differs.")
     return tree.unflatten_as(like, [saved[name] for name in expected])
@@ -74,12 +78,22 @@ class Checkpoints:
                 continue
             if notes["format"] > FORMAT:
                 raise InputError(f"{path} was written by a newer release of tff_fedopt.")
-            return Checkpoint(notes, arrays)
+            return Checkpoint(notes, arrays | (self._frozen() if notes.get("frozen") else {}))
         if paths:
             raise InputError(
                 f"Every checkpoint in {self._folder} is damaged. Move it to start again."
             )
         return None
+
+    def _frozen(self) -> dict[str, np.ndarray]:
+        try:
+            with np.load(self._folder / _FROZEN) as archive:
+                return {name: aligned.read_only(array) for name, array in archive.items()}
+        except (zipfile.BadZipFile, EOFError, ValueError, FileNotFoundError) as error:
+            raise InputError(
+                f"The frozen weights in {self._folder / _FROZEN} are damaged: {error}. Copy that "
+                "file from another run with these settings."
+            ) from None
 
     def open_store(self, checkpoint: Checkpoint | None) -> ClientStore:
         """The clients' states as of `checkpoint`."""
@@ -102,21 +116,27 @@ class Checkpoints:
         store: ClientStore,
         notes: Mapping[str, Any],
         best: Any = (),
+        frozen: Sequence[int] = (),
     ) -> None:
+        """The `frozen` non-trainable weights are written once, to a file of their own."""
+        arrays, names = _named(state) | _named({_BEST: best}), [f"{_OTHERS}/{n}" for n in frozen]
+        shared = {name: arrays.pop(name) for name in names}
+        for name in names:
+            arrays.pop(_in_best(name), None)
+        if shared and not (round_number and (self._folder / _FROZEN).exists()):
+            self._write(_FROZEN, shared)
         # The clients go first: until the server's file exists, their new rows belong to nothing.
-        notes = {
-            "format": FORMAT,
-            "round": round_number,
-            "clients": store.save(round_number),
-            **notes,
-        }
-        with files.replacing(self._folder / f"round_{round_number:08}.npz") as draft:
-            arrays = _named(state) | _named({_BEST: best}) | {_NOTES: np.array(json.dumps(notes))}
-            np.savez(draft, allow_pickle=False, **arrays)
+        own = {"format": FORMAT, "round": round_number, "clients": store.save(round_number)}
+        arrays[_NOTES] = np.array(json.dumps({**own, "frozen": names, **notes}))
+        self._write(f"round_{round_number:08}.npz", arrays)
         paths = self._paths()
         for old in paths[:-_KEPT]:
             old.unlink()
         store.forget_before(_round_of(paths[-_KEPT:][0]))
+
+    def _write(self, name: str, arrays: dict[str, Any]) -> None:
+        with files.replacing(self._folder / name) as draft:
+            np.savez(draft, allow_pickle=False, **arrays)
 
 
 def _round_of(path: Path) -> int:

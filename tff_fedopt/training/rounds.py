@@ -10,6 +10,7 @@ import tree
 
 from tff_fedopt.backends.keys import Keys
 from tff_fedopt.errors import InputError
+from tff_fedopt.support import server_state
 from tff_fedopt.training.client_store import ClientStore
 from tff_fedopt.training.federation import Federation
 
@@ -25,6 +26,16 @@ class FinishedRound(NamedTuple):
     """The part of `seconds` spent waiting for the cohort's data."""
 
 
+def require_fitting(process: Any, federation: Federation) -> None:
+    sampling = federation.sampling
+    is_independent = sampling.method == "poisson" and sampling.groups == 1
+    if process.is_private and (federation.local_work.straggler_fraction or not is_independent):
+        raise InputError(
+            "The privacy accounting needs each client to join and train independently of the "
+            "others: Poisson sampling, with no turns and no fixed share of stragglers."
+        )
+
+
 class Rounds:
     """Runs a process's rounds. A round takes effect only once it is passed to `commit`."""
 
@@ -38,17 +49,9 @@ class Rounds:
         done: int,
     ):
         self.process, self.federation, self.store = process, federation, store
-        self.state, self.done, self._keys = state, done, keys
-        sampling = federation.sampling
-        if process.is_private and (
-            sampling.method != "poisson"
-            or sampling.groups > 1
-            or federation.local_work.straggler_fraction
-        ):
-            raise InputError(
-                "The privacy accounting needs each client to join and train independently of the "
-                "others: Poisson sampling, with no turns and no fixed share of stragglers."
-            )
+        self.state, self.done = server_state.sharing(state, process.frozen), done
+        self._keys = keys
+        require_fitting(process, federation)
         self._weights = np.full(len(federation.ids), np.nan, np.float32)
         self._blank = process.initial_client_state(0.0)
         self._total_weight = 0.0

@@ -19,7 +19,7 @@ from tff_fedopt.backends.keys import Keys
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.errors import InputError
 from tff_fedopt.learning.processes import FedOptProcess
-from tff_fedopt.support import checks, seeds
+from tff_fedopt.support import checks, seeds, server_state
 from tff_fedopt.training import divergence
 from tff_fedopt.training.client_store import ClientStore, Leaves
 from tff_fedopt.training.federation import Federation
@@ -193,4 +193,4 @@ def _continued(
         if is_needed:
             unless_needed.pop_all()
     progress = _Progress(before.ids, before.seed, last, health, held, folder if is_needed else None)
-    return Simulation(loop.state.global_model_weights, metrics, cohorts, loop.state, progress)
+    return Simulation(server_state.model_of(loop.state), metrics, cohorts, loop.state, progress)

@@ -12,7 +12,7 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tff_fedopt.backends.plan import values
+from tff_fedopt.backends.plan import tracing, values
 from tff_fedopt.backends.plan.steps import (
     Aggregate,
     Call,
@@ -54,6 +54,12 @@ def flatten(value: Any) -> list[Slot]:
     if isinstance(value, tuple):
         return [slot for member in value for slot in flatten(member)]
     return [] if value is None else [value]
+
+
+def _replaced(value: Any, others: dict[Slot, Slot]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_replaced(member, others) for member in value)
+    return others.get(value, value)
 
 
 def _add_modulo(total: tf.Tensor, term: tf.Tensor, modulus: tf.Tensor) -> tf.Tensor:
@@ -113,12 +119,19 @@ class _Planner:
             case _blocks.Intrinsic():
                 return lambda argument: self.intrinsic(block.uri, block.type_signature, argument)
             case _blocks.CompiledComputation() if block.proto.HasField("tensorflow"):
-                return lambda argument: self.emit(
-                    block.type_signature.result,
-                    lambda out: Call(flatten(argument), out, block.proto.tensorflow),
-                )
+                return lambda argument: self.call(block, flatten(argument))
         raise NotImplementedError(
             f"This backend runs federated and TensorFlow computations, but not {block}."
+        )
+
+    def call(self, block: Any, arguments: list[Slot]) -> Any:
+        """What only passes through keeps its slot, so that a frozen weight is never copied."""
+        proto = block.proto.tensorflow
+        result = self.emit(block.type_signature.result, lambda out: Call(arguments, out, proto))
+        made = flatten(result)
+        pairs = [(made[out], arguments[fed]) for out, fed in tracing.passed_through(proto).items()]
+        return _replaced(
+            result, {new: old for new, old in pairs if new.type == old.type and not new.is_sequence}
         )
 
     def intrinsic(self, uri: str, signature: tff.FunctionType, argument: Any) -> Any:
@@ -168,7 +181,10 @@ class _Planner:
         results = flatten(function(element if initial is None else (carry, element)))
         body, self.steps = live_steps(self.steps, results), outer
         parts = flatten(initial), flatten(carry), flatten(element), body, results
-        return self.emit(result_type, lambda out: kind(flatten(items), out, *parts))
+        result = self.emit(result_type, lambda out: kind(flatten(items), out, *parts))
+        if isinstance(step := self.steps[-1], Reduce):
+            return _replaced(result, step.drop_unchanged())
+        return result
 
     def sum(self, kind: type[Loop], items: Any, item_type: tff.Type) -> Any:
         def add(pair: Any) -> Any:

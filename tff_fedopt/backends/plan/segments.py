@@ -66,8 +66,9 @@ class Stage:
 
     Attributes:
       terms: the clients' values that are simply added up.
+      pieces: those that are only joined, end to end.
       accumulate: for the other aggregates, from their totals and a client's values to new totals.
-      initial: the sums of `terms` and then those totals, before the first client.
+      initial: the sums of `terms`, the joined `pieces` and those totals, before the first client.
       totals: the same, after the last.
       kept: the clients' outputs that outlive the pass.
     """
@@ -75,6 +76,7 @@ class Stage:
     server: Segment
     client: Segment
     terms: list[Slot]
+    pieces: list[Slot]
     accumulate: Segment
     initial: list[Slot]
     totals: list[Slot]
@@ -84,6 +86,12 @@ class Stage:
     def items(self) -> list[Slot]:
         """The inputs of `accumulate` other than the totals."""
         return self.accumulate.inputs[len(self.accumulate.outputs) :]
+
+    @property
+    def cohort_inputs(self) -> list[Slot]:
+        """All that the pass over the cohort reads, and does not make."""
+        used = dict.fromkeys(self.client.inputs + self.terms + self.items)
+        return [slot for slot in used if slot not in self.client.outputs]
 
 
 def stages_of(plan: Plan) -> list[Stage]:
@@ -103,15 +111,18 @@ def stages_of(plan: Plan) -> list[Stage]:
         needed.update(needs_of(aggregates))
         client_segment = _fused(client, needed)
         needed.update(client_segment.inputs)
-        sums = list(filter(_is_sum, aggregates))
-        others = [step for step in aggregates if step not in sums]
+        kinds = {step: _operation_of(step) for step in aggregates}
+        sums, joins, others = (
+            [step for step in aggregates if kinds[step] == kind] for kind in ("sum", "join", None)
+        )
         stage = Stage(
             server=_fused(server, needed),
             client=client_segment,
             terms=[slot for step in sums for slot in step.inputs],
+            pieces=[slot for step in joins for slot in step.inputs],
             accumulate=_accumulating(others),
-            initial=[slot for step in sums + others for slot in step.initial],
-            totals=[slot for step in sums + others for slot in step.outputs],
+            initial=[slot for step in sums + joins + others for slot in step.initial],
+            totals=[slot for step in sums + joins + others for slot in step.outputs],
             kept=kept,
         )
         needed.update(stage.server.inputs)
@@ -119,23 +130,24 @@ def stages_of(plan: Plan) -> list[Stage]:
     return stages
 
 
-def _is_sum(step: Aggregate) -> bool:
-    """Whether each total, a numeric array of one shape, only has a value like it added."""
+def _operation_of(step: Aggregate) -> str | None:
+    """Whether each total only has a value of its one shape added, or rows put after it."""
     types = [slot.type for slot in step.outputs]
     if types != [slot.type for slot in step.inputs] or step.captures():
-        return False
-    if any(
-        s.is_sequence or not tf.TensorShape(s.type.shape).is_fully_defined() for s in step.inputs
-    ):
-        return False
+        return None
+    if any(slot.is_sequence for slot in step.inputs):
+        return None
     segment = _accumulating([step])
     traced = segment.trace(lambda _: None)
     feed_of = dict(zip(segment.inputs, traced.feeds[1:], strict=True))
-    adds = [fetch.op.inputs[0].op for fetch in traced.fetches]
-    return all(
-        add.type == "AddV2" and [t.name for t in add.inputs] == [feed_of[s].name for s in pair]
-        for add, *pair in zip(adds, step.outputs, step.inputs, strict=True)
-    )
+    ops = [fetch.op.inputs[0].op for fetch in traced.fetches]
+    for op, *pair in zip(ops, step.outputs, step.inputs, strict=True):
+        if [tensor.name for tensor in op.inputs[:2]] != [feed_of[slot].name for slot in pair]:
+            return None
+    if all(op.type == "AddV2" and op.outputs[0].shape.is_fully_defined() for op in ops):
+        return "sum"
+    joins = [op for op in ops if op.type == "ConcatV2" and len(op.inputs) == 3]
+    return "join" if [tf.get_static_value(op.inputs[2]) for op in joins] == [0] * len(ops) else None
 
 
 def _fused(steps: Sequence[Step], needed: set[Slot]) -> Segment:

@@ -27,6 +27,9 @@ class Step:
     def needs(self) -> list[Slot]:
         return list(self.inputs)
 
+    def _read_instead(self, others: dict[Slot, Slot]) -> None:
+        self.inputs = [others.get(slot, slot) for slot in self.inputs]
+
 
 @dataclasses.dataclass(eq=False)
 class Constant(Step):
@@ -57,9 +60,27 @@ class Loop(Step):
     def needs(self) -> list[Slot]:
         return [*self.inputs, *self.initial, *self.captures()]
 
+    def _read_instead(self, others: dict[Slot, Slot]) -> None:
+        super()._read_instead(others)
+        self.initial = [others.get(slot, slot) for slot in self.initial]
+        self.results = [others.get(slot, slot) for slot in self.results]
+        for step in self.body:
+            step._read_instead(others)
+
 
 class Reduce(Loop):
     """Over a sequence; the output is the last carry."""
+
+    def drop_unchanged(self) -> dict[Slot, Slot]:
+        """Captures what the loop would carry unchanged. Gives what stands for each such output."""
+        rows = list(zip(self.initial, self.carry, self.results, self.outputs, strict=True))
+        same = [row for row in rows if row[1] is row[2] and row[0].type == row[1].type]
+        captured = {carry: initial for initial, carry, *_ in same}
+        self.initial, self.carry, self.results, self.outputs = (
+            [row[column] for row in rows if row[1] not in captured] for column in range(4)
+        )
+        self._read_instead(captured)
+        return {output: initial for initial, *_, output in same}
 
 
 class Map(Loop):

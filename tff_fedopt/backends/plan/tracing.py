@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tff_fedopt.backends.plan import values
 from tff_fedopt.backends.plan.steps import Call, Constant, Loop, Map, Reduce, Slot, Step
-from tff_fedopt.graphs import sequences
+from tff_fedopt.graphs import nodes, sequences
 from tff_fedopt.graphs.replay import Replay
 from tff_fedopt.graphs.scope import Scope, Value
 
@@ -50,9 +50,31 @@ def _tensor_names(binding: Any) -> list[str]:
     return [name for element in binding.struct.element for name in _tensor_names(element)]
 
 
-def _call(scope: Scope, computation: Any, arguments: Sequence[Value]) -> list[Value]:
+def _graph_of(computation: Any) -> tf.compat.v1.GraphDef:
     graph_def = tf.compat.v1.GraphDef()
     computation.graph_def.Unpack(graph_def)
+    return graph_def
+
+
+def passed_through(computation: Any) -> dict[int, int]:
+    """By the position of each result that is only an argument, the position of that."""
+    sources = {
+        node.name: node.input[0]
+        for node in _graph_of(computation).node
+        if node.op == "Identity" and len(node.input) == 1
+    }
+    arguments = {nodes.producer(n): i for i, n in enumerate(_tensor_names(computation.parameter))}
+    found = {}
+    for position, name in enumerate(map(nodes.producer, _tensor_names(computation.result))):
+        while name in sources:
+            name = nodes.producer(sources[name])
+        if name in arguments:
+            found[position] = arguments[name]
+    return found
+
+
+def _call(scope: Scope, computation: Any, arguments: Sequence[Value]) -> list[Value]:
+    graph_def = _graph_of(computation)
     feeds = dict(zip(_tensor_names(computation.parameter), arguments, strict=True))
     if computation.session_token_tensor_name:
         feeds[computation.session_token_tensor_name] = tf.constant("")

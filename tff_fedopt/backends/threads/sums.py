@@ -11,24 +11,22 @@ from tff_fedopt.support import aligned
 
 class Sums:
     def __init__(self, initial: Iterable[Any]):
-        self._totals = [_aligned_copy(np.asarray(value)) for value in initial]
+        self._totals = [aligned.copy(np.asarray(value)) for value in initial]
 
     def add(self, terms: Iterable[Any]) -> None:
-        with np.errstate(all="ignore"):
-            for total, term in zip(self._totals, terms, strict=True):
-                if isinstance(term, sparse_rows.SparseRows):
-                    _add_rows(total, term.indices[:, 0], term.rows)
-                else:
-                    total += term
+        for total, term in zip(self._totals, terms, strict=True):
+            add_to(total, term)
 
     def result(self) -> list[Any]:
         return [total[()] for total in self._totals]
 
 
-def _aligned_copy(array: np.ndarray) -> np.ndarray:
-    copy = aligned.empty(array.shape, array.dtype)
-    copy[...] = array
-    return copy
+def add_to(total: np.ndarray, term: Any) -> None:
+    with np.errstate(all="ignore"):
+        if isinstance(term, sparse_rows.SparseRows):
+            _add_rows(total, term.indices[:, 0], term.rows)
+        else:
+            total += term
 
 
 def _add_rows(total: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> None:

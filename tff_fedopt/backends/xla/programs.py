@@ -34,11 +34,13 @@ def programs_of(
     stages, functions = [], {}
     at_clients = [slot for slot in plan.parameters if slot.at_clients]
     for index, stage in enumerate(stages_of(plan)):
+        if stage.pieces:
+            raise LoweringError("XLA cannot gather every client's value, as a median does.")
         slots = {
             "server_inputs": stage.server.inputs,
             "server_outputs": stage.server.outputs,
             "initial": stage.initial,
-            "inputs": _cohort_inputs(stage),
+            "inputs": stage.cohort_inputs,
             "totals": stage.totals,
             "kept": stage.kept,
         }
@@ -111,11 +113,6 @@ def _lowered(segment: Segment, narrows: bool = False) -> Function:
     return lambda *arguments: padding.padded(graph(), *arguments, narrows=narrows)(*arguments)
 
 
-def _cohort_inputs(stage: Stage) -> list[Slot]:
-    used = dict.fromkeys(stage.client.inputs + stage.terms + stage.items)
-    return [slot for slot in used if slot not in stage.client.outputs]
-
-
 def _axes(slot: Slot) -> list[int | None]:
     """For each array that feeds `slot`, its axis of clients."""
     if slot.is_sequence:
@@ -129,7 +126,7 @@ def _cohort(stage: Stage, narrows: bool) -> Function:
     def run(client_key: Any, accumulate_key: Any, positions: Any, *arguments: Any) -> list[Any]:
         remaining = iter(arguments)
         totals = [next(remaining) for _ in stage.initial]
-        known = {slot: [next(remaining) for _ in _axes(slot)] for slot in _cohort_inputs(stage)}
+        known = {slot: [next(remaining) for _ in _axes(slot)] for slot in stage.cohort_inputs}
         inputs = [array for slot in stage.client.inputs for array in known[slot]]
         axes = [axis for slot in stage.client.inputs for axis in _axes(slot)]
 

@@ -112,7 +112,9 @@ class Runner:
 
     def _run(self, given: dict[int, Any], size: int, keys: np.ndarray) -> list[Any]:
         chunks, whole = self._chunks(given, size), self._devices.whole
-        shared = [whole(v) if (v := given[slot]).ndim else np.asarray(v) for slot in self._shared]
+        # A result that is an argument, as a frozen weight is, then stays on the device too.
+        given |= {slot: whole(given[slot]) for slot in self._shared if given[slot].ndim}
+        shared = [v if (v := given[slot]).ndim else np.asarray(v) for slot in self._shared]
         feeders = [functools.partial(self._fed, given, chunk) for chunk in chunks]
         if len(chunks) == 1 and not self._has_stage_programs:
             fed = [array for slot in self._fed_slots for array in feeders[0](slot)]

@@ -34,14 +34,19 @@ def is_one(feature: Feature, clients: Feature | None, path: Path) -> bool:
         is_sure, is_likely = is_named and is_unique, is_named or counts_up or is_dense
         notice = "has a different whole number in every row, and an id's name"
         doubt, flag = "it looks like an id, which can give away the labels", "numeric"
+    or_text = " or --text_columns" * (feature.categories is not None)
     if is_sure:
         logging.warning(
-            "Column %r %s, so it is no feature; --%s_columns keeps it.", feature.name, notice, flag
+            "Column %r %s, so it is no feature; --%s_columns%s keeps it.",
+            feature.name,
+            notice,
+            flag,
+            or_text,
         )
     elif is_likely:
         raise InputError(
             f"{path}, column {feature.name!r}: {doubt}. Name it in --ignore_columns, or in "
-            f"--{flag}_columns to learn from it."
+            f"--{flag}_columns{or_text} to learn from it."
         )
     return is_sure
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tff_fedopt.data.examples import Examples
+from tff_fedopt.data.examples import SPLIT_NAMES, Examples
 from tff_fedopt.data.features import Encoding, Feature, Table
 from tff_fedopt.data.sources import cells, dates, identifiers, table_files
 from tff_fedopt.data.sources.sheet import Column, Origin, Sheet, key, no_such_column
@@ -26,6 +26,8 @@ class Schema:
     ignored: Sequence[str] = ()
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
+    text: Sequence[str] = ()
+    split: str | None = None
     fill_missing: bool = False
     has_header: bool | None = None
     encoding: str = "utf-8-sig"
@@ -45,14 +47,17 @@ def read(path: Path, schema: Schema) -> Examples:
     known_column = None if schema.has_header is False else schema.label
     skipped = set(map(key, [*schema.ignored, ",".join(schema.ignored)]))
     columns = table_files.read(path, schema.encoding, known_column, skipped)
-    ignored, categorical, numeric = (
+    ignored, categorical, numeric, text = (
         _keys(names, columns, path)
-        for names in (schema.ignored, schema.categorical, schema.numeric)
+        for names in (schema.ignored, schema.categorical, schema.numeric, schema.text)
     )
-    roles = [_sole(n, columns, ignored, path) for n in (schema.label, schema.client) if n]
-    if len({*roles, *ignored}) < len(roles) + len(ignored):
-        raise InputError("A column can be only one of the label, the client and those ignored.")
-    names = {name: columns[name].name for name in sorted(columns.keys() - {*roles, *ignored})}
+    named = schema.label, schema.client, schema.split
+    roles = [_sole(name, columns, ignored, path) for name in named if name]
+    if len(taken := {*roles, *ignored, *text}) < len(roles) + len(ignored) + len(text):
+        raise InputError(
+            "A column can be only one of the label, the client, the split, text and those ignored."
+        )
+    names = {name: columns[name].name for name in sorted(columns.keys() - taken)}
     if model := schema.encoded:
         names = _of_model([*model.scales, *model.vocabularies], names, path)
         numeric |= set(map(key, model.scales))
@@ -91,10 +96,24 @@ def read(path: Path, schema: Schema) -> Examples:
         found = dataclasses.replace(feature(name, may_fill=schema.fill_missing), name=spelling)
         if name in {*categorical, *numeric, *dated} or not identifiers.is_one(found, clients, path):
             features.append(found if model else _within_limit(found, path))
-    if not features:
+    if not (features or text):
         raise InputError(f"{path} has no column left to use as a feature.")
     labels = feature(roles[0], may_fill=False).decoded()
-    return Examples(Table(features), labels, clients.decoded() if clients else None)
+    order = [key(name) for name in schema.text if key(name) in text]
+    texts = {
+        columns[name].name: columns[name].cells.to_numpy(zero_copy_only=False)
+        for name in dict.fromkeys([*order, *sorted(text)])
+    }
+    splits = _splits(columns[roles[-1]]) if schema.split else None
+    return Examples(Table(features, texts), labels, clients.decoded() if clients else None, splits)
+
+
+def _splits(column: Column) -> np.ndarray:
+    names, codes = cells.categories(column)
+    splits = np.array([SPLIT_NAMES.get(name, -1) for name in names])[codes]
+    if (splits < 0).any():
+        raise column.error(splits < 0, "is not train, validation or test.")
+    return splits
 
 
 def _keys(names: Sequence[str], columns: Sheet, path: Path) -> set[str]:
@@ -160,6 +179,7 @@ def _within_limit(feature: Feature, path: Path) -> Feature:
     if feature.categories is not None and (count := len(feature.categories)) > MAX_CATEGORIES:
         raise InputError(
             f"{path}, column {feature.name!r}: {count:,} different values, and the limit for "
-            f"categories is {MAX_CATEGORIES:,}. Name it in --ignore_columns, or group its values."
+            f"categories is {MAX_CATEGORIES:,}. Name it in --text_columns or --ignore_columns, or "
+            "group its values."
         )
     return feature

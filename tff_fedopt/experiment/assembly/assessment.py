@@ -6,6 +6,7 @@ import numpy as np
 import scipy.special
 import scipy.stats
 
+from tff_fedopt.data.batches import Batches
 from tff_fedopt.experiment.assembly import saved_models
 from tff_fedopt.tasks.task import Task
 
@@ -26,7 +27,7 @@ def baseline(task: Task) -> dict[str, float]:
 def class_metrics(task: Task, weights: Any) -> dict[str, float]:
     """On the test split. They are no sums over examples, so clients cannot report them."""
     model, (x, labels) = task.model.fed(saved_models.built(task, weights)), task.test.pooled()
-    batches = np.split(x, range(_ROWS_AT_ONCE, len(x), _ROWS_AT_ONCE))
+    batches = Batches.of(x, _ROWS_AT_ONCE)
     outputs = np.concatenate([model(batch, training=False) for batch in batches], dtype=np.float64)
     if task.model.from_logits:
         outputs = scipy.special.log_softmax(outputs, axis=1)

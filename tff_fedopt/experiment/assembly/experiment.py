@@ -10,63 +10,88 @@ import tree
 from tff_fedopt import privacy
 from tff_fedopt.backends import contexts
 from tff_fedopt.data.batches import Batches
-from tff_fedopt.experiment.assembly import assessment, saved_models
+from tff_fedopt.errors import InputError
+from tff_fedopt.experiment.assembly import assessment, origins, saved_models
 from tff_fedopt.experiment.assembly.process import process_for
 from tff_fedopt.experiment.cohorts import federation_for
 from tff_fedopt.experiment.run import Experiment
 from tff_fedopt.learning import evaluation
 from tff_fedopt.model_view import keras_models
 from tff_fedopt.model_view.view import ModelFn
+from tff_fedopt.support import server_state
 from tff_fedopt.support.options import Settings
 from tff_fedopt.tasks import own_files
 from tff_fedopt.tasks.catalog import TASKS
 from tff_fedopt.tasks.task import Task
+from tff_fedopt.training import rounds
 from tff_fedopt.training.federation import Federation
 from tff_fedopt.training.scoring import Scorer
 
 
-def prepare(settings: Settings, task: Task | None = None) -> Experiment:
-    """Also installs the backend that the settings name. `task` is theirs, if loaded already."""
+def prepare(settings: Settings, task: Task | None = None, cluster: Any = None) -> Experiment:
+    """Also installs the backend that the settings name.
+
+    Args:
+      settings: of the run.
+      task: theirs, if it is loaded already.
+      cluster: a Dask client, whose workers are to share the clients.
+    """
     keras_models.require_tensorflow_backend()
-    contexts.set_execution_context(settings.backend, threads=settings.threads)
-    return experiment_for(settings, task or TASKS[settings.task].load(settings))
+    context = contexts.create_context(settings.backend, threads=settings.threads, cluster=cluster)
+    tff.framework.set_default_context(context)
+    task = task or TASKS[settings.task].load(settings)
+    if cluster:
+        origins.attach(task, settings)
+    return experiment_for(settings, task)
 
 
 def experiment_for(settings: Settings, task: Task) -> Experiment:
     """On the backend that is installed."""
     context = tff.framework.get_context_stack().current
     federation = federation_for(settings, task.train)
-    process = process_for(settings, model_fn_for(task), federation.clients_per_round)
+    spending = _privacy(settings, federation) if settings.privacy == "dp" else {}
+    noise, epsilons = spending.get("noise_multiplier"), spending.pop("epsilons", ())
+    process = process_for(settings, model_fn_for(task), federation.clients_per_round, noise)
+    rounds.require_fitting(process, federation)
     state = process.initialize()
     if settings.initial_weights:
         weights = saved_models.load_weights(task.model, Path(settings.initial_weights).expanduser())
         state = state._replace(global_model_weights=weights)
+    state = server_state.sharing(state, process.frozen)
     facts = {
         "data": task.data_note,
         "validation_is_test": task.validation is task.test,
         "server_state_bytes": sum(leaf.nbytes for leaf in tree.flatten(state)),
         "client_state_bytes": process.client_state_bytes,
-        **({"privacy": _privacy(settings, federation)} if settings.privacy == "dp" else {}),
+        **({"privacy": spending} if spending else {}),
     }
-    if is_own := settings.task in own_files.KINDS:
-        # Choosing by clients' validation losses would escape a private run's guarantee.
-        facts |= {"baseline": assessment.baseline(task), "keeps_best": not process.is_private}
-    fingerprints = [*(s.fingerprint for s in task.splits().values()), task.model.fingerprint]
+    # Choosing by clients' validation losses would escape a private run's guarantee.
+    may_choose = not (process.is_private or task.validation is task.test)
+    if settings.patience and not may_choose:
+        raise InputError("--patience needs validation data apart from the test's, and no privacy.")
+    is_own = settings.task in own_files.KINDS
+    if is_own or settings.patience:
+        facts["keeps_best"] = may_choose
+    if is_assessed := is_own and task.model.constant is not None:
+        facts["baseline"] = assessment.baseline(task)
+    fingerprints = [task.fingerprint, task.model.fingerprint]
+    evaluator = evaluation.Evaluator(process.view)
     return Experiment(
         process=process,
         initial_state=state,
         federation=federation,
         keys=context.keys,
         install=functools.partial(tff.framework.set_default_context, context),
-        scorer=Scorer(*evaluation.computations_of(process.view)),
+        scorer=Scorer(evaluator.evaluate, evaluator.finalize, evaluator.evaluate_stacks),
         validation=task.validation,
         test=task.test,
         data_fingerprint="-".join(filter(None, fingerprints)),
         save_model=functools.partial(saved_models.save, task),
         facts=lambda: {"backend": context.name, "device": context.device, **facts},
         assess=functools.partial(assessment.class_metrics, task)
-        if is_own and task.classes
+        if is_assessed and task.classes
         else None,
+        epsilons=epsilons,
     )
 
 
@@ -80,15 +105,18 @@ def model_fn_for(task: Task) -> ModelFn:
 def _privacy(settings: Settings, federation: Federation) -> dict[str, Any]:
     rate = federation.clients_per_round / len(federation.ids)
     delta = settings.dp_delta or min(1e-5, 0.1 / len(federation.ids))
-    noise, rounds = settings.dp_noise_multiplier, settings.total_rounds
+    count, noise = settings.total_rounds, settings.get("dp_noise_multiplier")
+    noise = noise or privacy.noise_multiplier(settings.dp_epsilon, rate, count, delta)
+    epsilons = privacy.epsilons(noise, rate, range(1, count + 1), delta)
     void = (
         "Void, since --dp_reproducible makes noise and cohorts predictable. "
         * settings.dp_reproducible
     )
     return {
-        "epsilon": privacy.epsilon(noise, rate, rounds, delta),
+        "epsilon": epsilons[-1],
+        "epsilons": epsilons,
         "delta": delta,
-        "rounds": rounds,
+        "rounds": count,
         "noise_multiplier": noise,
         "sampling_rate": rate,
         "assumption": void + privacy.ASSUMPTION,

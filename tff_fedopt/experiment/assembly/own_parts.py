@@ -1,6 +1,7 @@
 """What the user's own functions in `--algorithm` make."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 
 import numpy as np
@@ -28,7 +29,8 @@ def own_parts(settings: Settings) -> OwnParts:
         raise InputError("Your Python file changed after the command started. Run it again.")
     own = OwnParts()
     for part in filter(plugins.is_own, parts.split(settings.algorithm)):
-        make = plugins.function_named(part, "--algorithm")
+        function = plugins.function_named(part, "--algorithm")
+        make = functools.partial(function, **parts.arguments(part, settings))
         if parts.own_rate(part):
             rate = settings.server_learning_rate
             own.server_optimizer = _tunable(make(learning_rate=rate), rate, part)

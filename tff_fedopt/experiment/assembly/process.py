@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from tff_fedopt import aggregators, algorithms, client_work, optimizers, schedules
+from tff_fedopt.errors import InputError
 from tff_fedopt.experiment.assembly.own_parts import own_parts
 from tff_fedopt.experiment.settings.parts import split
 from tff_fedopt.learning.processes import FedOptProcess
@@ -18,20 +19,25 @@ _NORMALISING = {
 _MIMES = {"mime": client_work.Mime, "mimelite": client_work.MimeLite}
 
 
-def process_for(settings: Settings, model_fn: ModelFn, clients_per_round: int) -> FedOptProcess:
+def process_for(
+    settings: Settings, model_fn: ModelFn, clients_per_round: int, noise: float | None
+) -> FedOptProcess:
+    """`noise` is the multiplier of a private run."""
     parts, own = split(settings.algorithm), own_parts(settings)
-    aggregator = own.aggregator or _aggregator(settings, clients_per_round)
+    aggregator = _aggregator(settings, own.aggregator, clients_per_round, noise)
+    server = own.server_optimizer or optimizer_for(
+        settings, "server", settings.server_learning_rate
+    )
     for part in filter(_NORMALISING.__contains__, parts):
         aggregator = _NORMALISING[part](aggregator)
     return algorithms.build_fed_opt(
         model_fn,
-        client_optimizer=_optimizer(settings, "client", settings.client_learning_rate),
+        client_optimizer=optimizer_for(settings, "client", settings.client_learning_rate),
         client_schedule=_schedule(settings, "client"),
         corrections=own.corrections + _corrections(settings, parts),
         client_weighting=settings.client_weighting,
         model_aggregator=aggregator,
-        server_optimizer=own.server_optimizer
-        or _optimizer(settings, "server", settings.server_learning_rate),
+        server_optimizer=optimizers.LastTwoAveraged(server) if "fedexp" in parts else server,
         server_schedule=_schedule(settings, "server"),
         diagnostics=settings.diagnostics,
         seed=settings.seed,
@@ -45,20 +51,36 @@ def _corrections(settings: Settings, parts: list[str]) -> list[client_work.Corre
         corrections.append(kind(settings.proximal_strength))
     if "scaffold" in parts:
         corrections.append(client_work.Scaffold(int(settings.scaffold_option)))
+    if "feddyn" in parts:
+        corrections.append(client_work.FedDyn(settings.feddyn_alpha))
     return corrections + [
-        _MIMES[p](_optimizer(settings, "mime", 1.0)) for p in parts if p in _MIMES
+        _MIMES[p](optimizer_for(settings, "mime", 1.0)) for p in parts if p in _MIMES
     ]
 
 
-def _aggregator(settings: Settings, clients_per_round: int) -> Any:
+def _aggregator(settings: Settings, own: Any, clients_per_round: int, noise: float | None) -> Any:
+    parts = split(settings.algorithm)
+    means = [part for part in parts if part in ("fedexp", "median", "trimmed_mean")]
+    if len(rivals := means + ["your aggregator"] * bool(own) + ["privacy"] * bool(noise)) > 1:
+        raise InputError(f"{' and '.join(rivals)} each replace the mean, so they do not combine.")
+    if own:
+        return own
     options = {name: value for name, value in settings.items() if name.startswith("clipping")}
-    if settings.privacy == "dp":
-        return aggregators.private(settings.dp_noise_multiplier, clients_per_round, **options)
+    if noise:
+        return aggregators.private(noise, clients_per_round, **options)
     options |= {name: value for name, value in settings.items() if name.startswith("zeroing")}
-    return aggregators.robust(compression_bits=settings.compression_bits, **options)
+    bits, inner = settings.compression_bits, None
+    if "fedexp" in parts:  # inside the clipping, or one huge update would set the step
+        mean = aggregators.robust(zeroing="none", clipping="none", compression_bits=bits)
+        bits, inner = None, aggregators.FedExPFactory(settings.fedexp_epsilon, mean)
+    elif means:
+        if settings.client_weighting != "uniform":
+            raise InputError(f"{means[0]} counts clients alike: drop --client_weighting.")
+        inner = aggregators.TrimmedMeanFactory(settings.get("trim_fraction", 0.5))
+    return aggregators.robust(compression_bits=bits, inner=inner, **options)
 
 
-def _optimizer(settings: Settings, side: str, rate: float) -> optimizers.Optimizer:
+def optimizer_for(settings: Settings, side: str, rate: float) -> optimizers.Optimizer:
     name = settings[f"{side}_optimizer"]
     flags = settings.group(f"{side}_{name}_")
     options = {re.sub(r"beta(\d)", r"beta_\1", k): v for k, v in flags.items()}  # Yogi's spelling

@@ -1,5 +1,6 @@
 """Trained weights in Keras's own files."""
 
+import gc
 import json
 import zipfile
 from pathlib import Path
@@ -10,15 +11,16 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.models import fitted, model_files
+from tff_fedopt.models import adapters, fitted, model_files
 from tff_fedopt.models.model import Model
 from tff_fedopt.support import files
 from tff_fedopt.tasks.task import Task
 
 
 def built(task: Task, weights: tff.learning.models.ModelWeights) -> Any:
+    gc.collect()  # a copy made earlier, which may be large, is held by cycles
     trained = task.model.build()
-    for variables, values in zip(_weights_of(trained), weights, strict=True):
+    for variables, values in zip(_weights_of(task.model.fed(trained)), weights, strict=True):
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
     return trained
@@ -26,10 +28,8 @@ def built(task: Task, weights: tff.learning.models.ModelWeights) -> Any:
 
 def save(task: Task, weights: tff.learning.models.ModelWeights, folder: Path) -> None:
     notes = json.dumps({"classes": list(task.classes), **task.inputs}, indent=2) + "\n"
-    with files.replacing(folder / "model.keras") as draft:
-        task.model.export(built(task, weights)).save(draft)
-        with zipfile.ZipFile(draft, "a") as archive:
-            archive.writestr(fitted.NOTES, notes)
+    model = task.model.export(built(task, weights))
+    model_files.save(model, folder / "model.keras", {fitted.NOTES: notes})
     with files.replacing(folder / "model.json") as draft:
         draft.write_text(notes)
 
@@ -48,6 +48,7 @@ def load_weights(model: Model, path: Path) -> tff.learning.models.ModelWeights:
     try:
         if not model_files.is_of_keras_2(path):
             holder.load_weights(path)
+            adapters.restore(holder, path, with_flags=False)
         elif not isinstance(holder, keras.Model):
             with model_files.upgraded(path) as readable:
                 holder.load_weights(readable)

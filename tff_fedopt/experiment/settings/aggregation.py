@@ -1,7 +1,7 @@
 """The options that make the mean robust, small or private."""
 
 from tff_fedopt.support import checks
-from tff_fedopt.support.options import Option, only, when
+from tff_fedopt.support.options import Option, added_later, only, when
 
 _MODES = ("none", "fixed", "adaptive")
 OPTIONS = [
@@ -13,6 +13,9 @@ OPTIONS = [
     ),
     *only(
         when("privacy", "dp"),
+        *added_later(
+            Option("dp_epsilon", float, None, "Find the noise that spends this.", checks.positive)
+        ),
         Option("dp_noise_multiplier", float, 1.0, "The noise, in clipping norms.", checks.positive),
         Option(
             "dp_delta",

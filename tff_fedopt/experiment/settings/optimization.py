@@ -19,6 +19,10 @@ OTHER_PARTS = [
     "mimelite",
     "local_correction",
     "joint_correction",
+    "feddyn",
+    "fedexp",
+    "median",
+    "trimmed_mean",
 ]
 _OPTIMIZERS = ("sgd", "adam", "yogi", "adagrad")
 _DECAYS = ("exp_decay", "inv_lin_decay", "inv_sqrt_decay")
@@ -105,6 +109,18 @@ OPTIONS = [
     *only(
         when("algorithm", "scaffold"),
         Option("scaffold_option", ("1", "2"), "2", "1 takes an extra pass over the client's data."),
+    ),
+    *only(
+        when("algorithm", "feddyn"),
+        Option("feddyn_alpha", float, 0.1, "The strength of its regulariser.", checks.positive),
+    ),
+    *only(
+        when("algorithm", "fedexp"),
+        Option("fedexp_epsilon", float, 1e-3, "Bounds its step.", checks.positive),
+    ),
+    *only(
+        when("algorithm", "trimmed_mean"),
+        Option("trim_fraction", float, 0.1, "Of a cohort, to drop at each end.", checks.fraction),
     ),
     Option("client_weighting", ("examples", "tokens", "uniform"), "examples", "What counts."),
     *_optimizer_options("client", "The clients'"),

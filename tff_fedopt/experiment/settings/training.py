@@ -1,7 +1,7 @@
 """The options that describe a run, whatever its algorithm and task."""
 
 from tff_fedopt.support import checks
-from tff_fedopt.support.options import Option, counting, operational
+from tff_fedopt.support.options import Option, added_later, counting, operational
 
 COHORT_OPTIONS = [
     Option("seed", int, 0, "Decides everything random.", checks.seed),
@@ -20,6 +20,9 @@ COHORT_OPTIONS = [
     Option("drop_stragglers", bool, False, "Discard the stragglers' work."),
     Option("centralised", bool, False, "Pool the data; a round is a cohort's worth of examples."),
     Option("initial_weights", str, None, "A saved Keras model whose weights to start from."),
+    *added_later(
+        Option("patience", int, None, "Stop after so many validations without a gain.", counting)
+    ),
 ]
 
 RUN_OPTIONS = operational(
@@ -34,4 +37,9 @@ RUN_OPTIONS = operational(
         "backend", ("auto", "threads", "xla", "stock"), "auto", "auto is xla if there is a GPU."
     ),
     Option("threads", int, None, "Clients trained at once; by default, the cores.", counting),
+)
+
+CLUSTER_OPTIONS = operational(
+    Option("scheduler", str, None, "A Dask scheduler, whose workers share each round's clients."),
+    Option("workers", int, None, "Or as many workers on this machine.", counting),
 )

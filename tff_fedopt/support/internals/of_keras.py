@@ -6,9 +6,11 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import keras
 import tensorflow as tf
 from keras.src.backend.common import global_state
 from keras.src.random import seed_generator
+from keras.src.trainers import compile_utils
 from tensorflow_federated.python.learning.models import keras_utils
 from tf_keras.src import backend as keras_2_backend
 
@@ -35,6 +37,21 @@ def keras_default_generator(generator: Any) -> Iterator[None]:
         yield
     finally:
         global_state.set_global_attribute(seed_generator.GLOBAL_SEED_GENERATOR, previous)
+
+
+@contextlib.contextmanager
+def assigning(stand_in: Callable[[tf.Variable, Any], Any]) -> Iterator[None]:
+    """Has Keras 3's variables take `stand_in(variable, value)` for each value assigned to them."""
+    assign = keras.Variable.assign
+    keras.Variable.assign = lambda self, value: assign(self, stand_in(self.value, value))
+    try:
+        yield
+    finally:
+        keras.Variable.assign = assign
+
+
+CompileLoss, CompileMetrics = compile_utils.CompileLoss, compile_utils.CompileMetrics
+"""What `compile` makes of its arguments: one loss, and one metric whose result is a mapping."""
 
 
 def layers_within(model: Any) -> list[Any]:

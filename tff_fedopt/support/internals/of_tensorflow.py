@@ -26,6 +26,13 @@ def allow_deep_protos() -> None:
         api_implementation._c_module.SetAllowOversizeProtos(True)
 
 
+def computation_proto(serialised: bytes) -> Any:
+    """For `tff.framework.deserialize_computation`, whose argument's class has no public name."""
+    from tensorflow_federated.proto.v0 import computation_pb2
+
+    return computation_pb2.Computation.FromString(serialised)
+
+
 def session_callable(
     session: tf.compat.v1.Session, feeds: Sequence[tf.Tensor], fetches: Sequence[tf.Tensor]
 ) -> Callable[..., list[Any]]:

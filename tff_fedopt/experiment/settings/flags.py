@@ -1,7 +1,9 @@
 """Options as absl flags."""
 
+import ast
+import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from absl import flags
@@ -30,10 +32,28 @@ def parse(options: Iterable[Option], arguments: Sequence[str]) -> tuple[dict[str
         else:
             _DEFINE[option.kind](option.name, None, option.help, flag_values=values)
     try:
+        arguments = values.read_flags_from_files(arguments)
+        own = re.findall(r"^--(\w+\.\w+)", "\n".join(arguments), re.M) if "task" in values else []
+        for name in set(own):  # an argument of a user's function
+            flags.DEFINE_string(name, None, "", flag_values=values)
         _, *rest = values(["tff-fedopt", *arguments])
     except flags.Error as error:
         raise InputError(str(error)) from None
-    return {name: values[name].value for name in values if values[name].present}, rest
+    given = {name: values[name].value for name in values if values[name].present}
+    return given | {name: _literal(str(given[name])) for name in given.keys() & set(own)}, rest
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def as_file(given: Mapping[str, Any]) -> str:
+    """What `--flagfile` reads back. A value of several lines can only be a comment there."""
+    lines = [f"--{name}={repr(v) if '.' in name else v}" for name, v in given.items()]
+    return "".join(f"{line}\n" if line.isprintable() else f"# {line!r}\n" for line in lines)
 
 
 def parse_only_flags(options: Iterable[Option], arguments: Sequence[str]) -> dict[str, Any]:
@@ -45,10 +65,7 @@ def parse_only_flags(options: Iterable[Option], arguments: Sequence[str]) -> dic
 
 def take(options: Iterable[Option], given: dict[str, Any]) -> dict[str, Any]:
     """Removes a command's own options from `given`, checked and with their defaults."""
-    taken = {option: given.pop(option.name, option.default) for option in options}
-    for option, value in taken.items():
-        option.validate(value)
-    return {option.name: value for option, value in taken.items()}
+    return {option.name: option.read(given.pop(option.name, option.default)) for option in options}
 
 
 def help_text(options: Iterable[Option]) -> str:
