@@ -22,6 +22,7 @@ py_library(
         "tff_fedopt/backends/asynchronous.py",
         "tff_fedopt/backends/cluster/__init__.py",
         "tff_fedopt/backends/cluster/context.py",
+        "tff_fedopt/backends/cluster/crew.py",
         "tff_fedopt/backends/cluster/tree.py",
         "tff_fedopt/backends/cluster/worker.py",
         "tff_fedopt/backends/clusters.py",
@@ -742,6 +743,17 @@ py_test(
         "tests/models/test_fine_tuning.py",
     ],
     args = ["tests/models/test_fine_tuning.py"],
+    deps = [":test_helpers"],
+)
+
+py_test(
+    name = "test_hub_examples",
+    main = "tests/run_pytest.py",
+    srcs = [
+        "tests/run_pytest.py",
+        "tests/models/test_hub_examples.py",
+    ],
+    args = ["tests/models/test_hub_examples.py"],
     deps = [":test_helpers"],
 )
 

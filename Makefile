@@ -4,7 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test lint bench bench-gpu-prepare install requirements build-file reference
 
 demo: install
-	$(BIN)/tff-fedopt compare --task=digits --target=0.9 --rounds_per_eval=2 --diagnostics --ceiling
+	$(BIN)/tff-fedopt compare --task=digits --algorithms=fedavg,fedadam --total_rounds=40 \
+		--vary=partition_alpha=0.1,100 --rounds_per_eval=2 --seeds=0,1,2,3,4 --target=0.9
 
 test: install
 	$(BIN)/python -m pytest --numprocesses=2 --dist=worksteal
@@ -40,3 +41,4 @@ build-file: install
 reference: install
 	$(BIN)/python tools/keywords.py > tff_fedopt/commands/keywords.py
 	$(BIN)/python tools/reference.py > docs/reference.md
+	$(BIN)/python tools/notebook.py > docs/walkthrough.ipynb

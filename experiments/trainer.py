@@ -12,7 +12,7 @@ from typing import Any
 from tff_fedopt.cli.startup import run_binary
 from tff_fedopt.commands import train
 from tff_fedopt.errors import InputError
-from tff_fedopt.experiment.settings import flags
+from tff_fedopt.experiment.settings import flags, resolve
 from tff_fedopt.support.installation import import_tff
 from tff_fedopt.support.options import Option
 
@@ -51,7 +51,7 @@ WITHOUT_EFFECT = {f"{side}_{name}_name": str for side in SIDES for name in OPTIM
 WITHOUT_EFFECT_ABSL = {"logtostderr": bool, "alsologtostderr": bool, "verbosity": str}
 EVALUATION_BATCH = {"stackoverflow_tag": 100, "shakespeare_character": 32}
 OPTIONS = [
-    *train.OPTIONS,
+    *resolve.OPTIONS.values(),
     Option("use_synthetic_data", bool, False, "Train on the few examples that ship with TFF."),
     Option("emnist_character_debug_seed", int, None, "The same as --seed."),
     *(

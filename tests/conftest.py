@@ -14,6 +14,9 @@ os.environ.setdefault(
     "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes "
     "--xla_cpu_parallel_codegen_split_count=1",
 )
+# huggingface_hub's HTTP client overflows on a timeout of more than 24 days.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.getenv("HF_HUB_ETAG_TIMEOUT", "10")), 10**6))
+os.environ.setdefault("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))  # fetched once
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 gc.set_threshold(50_000, 20, 20)

@@ -3,10 +3,13 @@
 import re
 import shlex
 
+import nbclient
+import nbformat
 import pytest
 from helpers import ROOT
 
 from tff_fedopt.cli.main import COMMANDS, main
+from tools import notebook
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -24,7 +27,12 @@ def blocks(page, language):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if "tff-fedopt " in blocks(page, "sh") or blocks(page, "python")],
+    [
+        page
+        for page in PAGES
+        if "tff-fedopt " in blocks(page, "sh") or blocks(page, "python")
+        if page.stem != "walkthrough"  # its code is the notebook's, and studies.md has its command
+    ],
     ids=lambda page: page.name,
 )
 def test_the_examples_run(page, tmp_path, monkeypatch, sample_data):
@@ -33,7 +41,6 @@ def test_the_examples_run(page, tmp_path, monkeypatch, sample_data):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "visits.csv").write_text(VISITS)
     (tmp_path / "my.flags").write_text("--task=digits\n")
-    (tmp_path / "sweep.flags").write_text("--task=digits\n--vary=client_learning_rate=0.1\n")
     lines = re.findall(r"^tff-fedopt (.*)", blocks(page, "sh").replace("\\\n", ""), re.M)
     for command, *flags in map(shlex.split, lines):
         known = {option.name for option in COMMANDS[command].OPTIONS}
@@ -44,7 +51,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch, sample_data):
             short |= {"data_dir": sample_data, "emnist_character_model_id": "logistic"}
         if command == "report":
             main(["train", "--task=digits", "--total_rounds=1"])
-        flags = [flag for flag in flags if not flag.startswith("--scheduler")]
+        flags = [flag.replace("0.1,1,100", "0.1") for flag in flags]
         main([command, *flags, *(f"--{k}={v}" for k, v in short.items() if k in known)])
     names = {}
     exec(blocks(page, "python"), names)
@@ -64,3 +71,18 @@ def test_links_and_flags_exist(page):
     for command, line in re.findall(r"tff-fedopt (\w+)((?:[^\n`\\]|\\\n)*)", text):
         known = {option.name for option in COMMANDS[command].OPTIONS} | {"flagfile", "help"}
         assert set(re.findall(r"--(\w+)", line)) <= known
+
+
+def test_the_notebook_runs_in_a_kernel_and_shows_its_results(tmp_path):
+    text = (ROOT / "docs/walkthrough.ipynb").read_text()
+    assert text == notebook.text(), "run: make reference"
+    shorter = {"rounds=100": "rounds=2", "tune=12": "tune=1", "range(5)": "[0]", "0.1, 1, 100": "1"}
+    for long, short in shorter.items():
+        text = text.replace(long, short)
+    pages = nbformat.reads(text, 4)
+    nbclient.execute(pages, cwd=tmp_path, timeout=300)
+    shown = [output for cell in pages.cells for output in cell.get("outputs", ())]
+    assert not [output for output in shown if output.get("name") == "stderr"]
+    kinds = {kind: data for output in shown for kind, data in output.get("data", {}).items()}
+    assert "image/png" in kinds and "FedAdam + SCAFFOLD" in kinds["text/html"]
+    assert r"\bottomrule" in shown[-1]["text"]

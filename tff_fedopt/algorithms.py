@@ -145,9 +145,8 @@ def build_fed_opt(
     if isinstance(aggregator, NormalisingFactory):
         mean, normaliser = aggregator.inner, "coordinate" if aggregator.per_coordinate else "scalar"
     weighting = weighting_of(client_weighting or ("examples" if is_weighted(mean) else "uniform"))
-    solver = LocalSolver(
-        ModelView(model_fn, seed), client_optimizer, corrections, weighting, normaliser
-    )
+    view = model_fn if isinstance(model_fn, ModelView) else ModelView(model_fn, seed)
+    solver = LocalSolver(view, client_optimizer, corrections, weighting, normaliser)
     refusals.check_solver(solver, mean)
     parts = Round(
         ClientWork(solver, client_schedule, seed), aggregator, server_optimizer, diagnostics

@@ -61,7 +61,7 @@ pin() {
 peers() {
   environment .peers/torch
   "$uv" pip install --quiet --python .peers/torch "${WHEELS[@]}" torch==2.16.0 scipy packaging \
-    absl-py attrs dm-tree mpmath multiprocess prv-accountant
+    absl-py attrs dm-tree mpmath multiprocess prv-accountant peft==0.22.0 transformers==5.27.1
   # pfl declares an older Python, and pins an accountant that the benchmark never calls.
   "$uv" pip install --quiet --python .peers/torch --no-deps pfl==0.6.0 dp-accounting==0.5.1
   environment .peers/fedjax

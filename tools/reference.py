@@ -11,9 +11,9 @@ import tff_fedopt
 
 HEADER = """# Python reference
 
-To learn the interface, start with [From Python](python.md). This page is made from the docstrings,
-by `make reference`. In the rules, `x` is the server's model, `y_i` a client's after local training,
-and `g` the weighted mean of the `x - y_i`.
+To learn the interface, start with [the walk-through](walkthrough.md). This page is made from the
+docstrings, by `make reference`. In the rules, `x` is the server's model, `y_i` a client's after
+local training, and `g` the weighted mean of the `x - y_i`.
 
 The examples assume these names:
 

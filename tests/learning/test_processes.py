@@ -116,9 +116,9 @@ def test_a_round_equals_keras_training_with_batchnorm_a_frozen_layer_and_an_embe
     )
     assert_close(after.non_trainable, mean.non_trainable)  # not through the server's rate of 2
     assert_identical(after.non_trainable[:2], before.non_trainable[:2])
-    trainable, statistics, frozen = 36 + 10 + 12, 10, 65
-    assert metrics["round"]["bytes_up"] == 2 * 4 * (trainable + statistics)
-    assert metrics["round"]["bytes_down"] == 2 * 4 * (trainable + statistics + frozen)
+    trainable, statistics = 36 + 10 + 12, 10  # and 65 frozen weights, which do not travel
+    for way in ("bytes_up", "bytes_down"):
+        assert metrics["round"][way] == 2 * 4 * (trainable + statistics)
 
 
 def test_token_weighting_counts_labels_that_are_not_padding():

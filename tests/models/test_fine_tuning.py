@@ -20,8 +20,8 @@ LINES = ["A fine, good film", "Dull and bad", "good fun\nall round", "", "so bad
 TOKENIZING = """import keras
 def reader(shape, outputs):
     words = keras.layers.TextVectorization(vocabulary=["good", "bad"])
-    stack = [keras.layers.Embedding(4, 4), keras.layers.GlobalMaxPool1D(), keras.layers.Dense(outputs)]
-    return keras.Sequential([keras.Input(shape, dtype="string"), words, *stack])
+    stack = [words, keras.layers.Embedding(4, 4), keras.layers.GlobalMaxPool1D()]
+    return keras.Sequential([keras.Input(shape, dtype="string"), *stack, keras.layers.Dense(2)])
 """
 
 

@@ -14,7 +14,7 @@ from pytest import approx
 import tff_fedopt
 from tff_fedopt.cli import report
 
-NASTY = r"[a_1] & 50% $\bad$ <b> α"
+NASTY = r"[a_1] & 50% $\bad$ <b> β"
 
 
 @pytest.fixture(scope="module")

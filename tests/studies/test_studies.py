@@ -19,6 +19,7 @@ import tff_fedopt
 from tff_fedopt import InputError
 from tff_fedopt.backends import clusters
 from tff_fedopt.cli import report, sweep
+from tff_fedopt.experiment.assembly import experiment
 from tff_fedopt.studies import axes, search, workers
 from tff_fedopt.studies.trial import Trial
 
@@ -86,7 +87,9 @@ def test_a_shortened_trial_has_the_rates_of_the_whole_run(tmp_path):
     assert asked == {90: 10**-1.5, 270: 10**-1.5}
 
 
-def test_a_trial_equals_a_plain_run_and_is_never_judged_on_test_data(tmp_path, sample_data):
+def test_a_trial_equals_a_plain_run_and_is_never_judged_on_test_data(
+    tmp_path, sample_data, monkeypatch
+):
     given = {
         "task": "digits",
         "algorithm": "fedadam+fedprox",
@@ -95,12 +98,12 @@ def test_a_trial_equals_a_plain_run_and_is_never_judged_on_test_data(tmp_path, s
     }
     Trial(given, tmp_path).perform()
     given |= {"client_learning_rate": 0.2, "server_learning_rate": 0.02, "proximal_strength": 1.0}
-    given["server_adam_epsilon"] = 0.1
+    given |= {"server_adam_epsilon": 0.1, "seed": 1, "partition_alpha": 1.0}
+    monkeypatch.setattr(experiment, "process_for", lambda *_: pytest.fail("it was traced again"))
     trial = Trial(given, tmp_path)  # reuses what the first one traced
-    result, summary = (
-        trial.perform(),
-        json.loads((helpers.train(tmp_path, **given) / "summary.json").read_text()),
-    )
+    result = trial.perform()
+    monkeypatch.undo()
+    summary = helpers.summary_of(helpers.train(tmp_path, **given))
     assert (
         json.loads(trial.outputs.summary.read_text())["weights_sha256"] == summary["weights_sha256"]
     )

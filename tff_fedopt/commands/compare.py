@@ -42,7 +42,7 @@ def compare(
     tuning_seed: int = 1000,
     ceiling: bool = False,
     **settings: Unpack[StudySettings],
-) -> Report:
+) -> "Report":  # noqa: UP037 (help() evaluates it)
     """Runs algorithms on the same cohorts and initial weights, as `tff-fedopt compare` does.
 
     The result has a `table`, with a row for each algorithm and condition, and a `folder` with

@@ -46,7 +46,7 @@ def sweep(
     halvings: int = 0,
     choose_by: str = "auto",
     **settings: Unpack[StudySettings],
-) -> Report:
+) -> "Report":  # noqa: UP037 (help() evaluates it)
     """Searches over settings, as `tff-fedopt sweep` does.
 
     The result is as from `compare`, with a row for each point. Its `best` has the winner, as a

@@ -1,6 +1,7 @@
 """One pure view of a user's model: (weights, batch, seed) -> (gradients, statistics, metrics)."""
 
 import collections
+import hashlib
 import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,7 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from tff_fedopt.errors import InputError
+from tff_fedopt.graphs import nodes
 from tff_fedopt.graphs.randomness import Randomness
 from tff_fedopt.graphs.replay import Replay
 from tff_fedopt.graphs.scope import Scope
@@ -22,7 +24,11 @@ from tff_fedopt.support.internals import of_keras
 from tff_fedopt.support.tensors import Tensors
 
 ModelWeights: TypeAlias = tff.learning.models.ModelWeights  # noqa: UP040 (also used as a value)
-type ModelFn = Callable[[], tff.learning.models.VariableModel] | tff.learning.models.FunctionalModel
+type ModelFn = (
+    Callable[[], tff.learning.models.VariableModel]
+    | tff.learning.models.FunctionalModel
+    | ModelView
+)
 
 
 class Pass(NamedTuple):
@@ -105,6 +111,24 @@ class ModelView:
         # Not those of a tokenizer that was built with the model, and has done its work already.
         fills = tf.compat.v1.get_collection(tf.compat.v1.GraphKeys.TABLE_INITIALIZERS)
         self._tables = tf.group([fill for fill in fills if _is_read(fill.inputs[0])])
+
+    def fingerprint(self) -> str:
+        """Equal for models that differ at most in their initial weights."""
+        with tf.Graph().as_default() as graph:
+            weights = tf.nest.map_structure(_placeholder, self.specs)
+            batch = [_placeholder(tensor) for tensor in self._batch]
+            seed = _placeholder(tf.TensorSpec([2], tf.int64))
+            metric_state = list(map(_placeholder, self._metric_variables))
+            for training in (True, False):
+                done = self.run(weights, metric_state, batch, seed, training=training)
+                made = (
+                    done,
+                    self.constrained(weights.trainable),
+                    self.report(weights, done.metric_state),
+                )
+                tf.identity_n(tf.nest.flatten(made, expand_composites=True))
+        nodes.forget_layers(graph_def := graph.as_graph_def())  # whose names count up in a process
+        return hashlib.sha256(graph_def.SerializeToString(deterministic=True)).hexdigest()
 
     def _find_written(self) -> list[list[int]]:
         """The trainable weights, and the others, that a training pass sets."""

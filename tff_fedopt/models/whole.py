@@ -1,6 +1,5 @@
 """A user's model as it is: no layer of ours goes around it, and `compile` says what it learns."""
 
-import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from tff_fedopt.errors import InputError
 from tff_fedopt.model_view import keras_models
 from tff_fedopt.models import custom_code, objectives, preprocessors
 from tff_fedopt.models.model import Model
+from tff_fedopt.support import memory
 from tff_fedopt.support.internals import of_keras
 
 _PROBE_ROWS = 4
@@ -31,7 +31,7 @@ def model_for(make: Callable[[], Any], x: Any, y: Any) -> tuple[Model, Any]:
         return model
 
     try:
-        model, x = _fitting(build, x, y)
+        model, x, size = _fitting(build, x, y)
     except (ValueError, TypeError, IndexError, tf.errors.OpError) as error:
         if isinstance(error, InputError):
             raise
@@ -39,7 +39,7 @@ def model_for(make: Callable[[], Any], x: Any, y: Any) -> tuple[Model, Any]:
         raise InputError(
             f"The model, or its loss, does not take x and y of {shapes}: {error}"
         ) from error
-    gc.collect()  # the probe, which may be large, is held by cycles
+    memory.release(size)
     return model, x
 
 
@@ -47,7 +47,8 @@ def _spec(array: np.ndarray) -> tf.TensorSpec:
     return tf.TensorSpec(array.shape, tf.string if array.dtype.kind in "OU" else array.dtype)
 
 
-def _fitting(build: Callable[[], Any], x: Any, y: Any) -> tuple[Model, Any]:
+def _fitting(build: Callable[[], Any], x: Any, y: Any) -> tuple[Model, Any, int]:
+    """Also gives about the size of the copy that it tried out."""
     probe = build()
     front, body = preprocessors.split(probe)
     x = preprocessors.applied(front, x) if front else x
@@ -79,7 +80,7 @@ def _fitting(build: Callable[[], Any], x: Any, y: Any) -> tuple[Model, Any]:
     loss()(labels, outputs)
     has_metrics = bool(config.get("metrics") or config.get("weighted_metrics"))
     fed = (lambda model: preprocessors.split(model)[1]) if front else (lambda model: model)
-    return Model(build, loss, [metrics] * has_metrics, fed=fed), x
+    return Model(build, loss, [metrics] * has_metrics, fed=fed), x, 4 * probe.count_params()
 
 
 def _as_bytes(array: np.ndarray) -> np.ndarray:

@@ -176,7 +176,7 @@ def _differs(name: str, rows: Sequence[Row]) -> bool:
 
 
 def _require_same_data(runs: Sequence[Run], is_varied: bool) -> None:
-    """Conditions tell apart data that differs by the task's flags, or by a file that `is_varied`."""
+    """Conditions tell apart data that differs by a task's flags, or a file that `is_varied`."""
     if len({run.settings["task"] for run in runs}) > 1:
         raise InputError("These runs are of different tasks. Name the folders of one task's.")
     notes: dict[str, str] = {}

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import cachetools
 
@@ -17,6 +18,8 @@ from tff_fedopt.tasks.task import Task
 _KEPT = 4
 _tasks: cachetools.LRUCache[str, Task] = cachetools.LRUCache(_KEPT)
 _experiments: cachetools.LRUCache[str, Experiment] = cachetools.LRUCache(_KEPT)
+_built: cachetools.LRUCache[str, Any] = cachetools.LRUCache(_KEPT)
+_contexts: dict[tuple[str, int | None], Any] = {}
 _OF_TASK = [*(option.name for option in resolve.TASK_OPTIONS), "seed", "own_code"]
 
 
@@ -27,9 +30,9 @@ def kind_of(settings: Settings) -> str:
 
 
 def experiment(settings: Settings, save_model: bool) -> Experiment:
-    """Algorithms share a task, and trials that differ only in their rates an experiment."""
+    """Algorithms share a task, seeds their computations, and rates a whole experiment."""
     import_tff()
-    from tff_fedopt.experiment.assembly.experiment import prepare
+    from tff_fedopt.experiment.assembly.experiment import experiment_for
 
     folder = Path(settings.root_output_dir)
     # A task fits some defaults to its data, so it matters which settings the user gave.
@@ -49,7 +52,8 @@ def experiment(settings: Settings, save_model: bool) -> Experiment:
     if key not in _experiments:
         if task_key not in _tasks:
             _tasks[task_key] = TASKS[settings.task].load(settings)
-        _experiments[key] = prepare(settings, _tasks[task_key])
+        _install(settings.backend, settings.threads)
+        _experiments[key] = experiment_for(settings, _tasks[task_key], _built)
     sources.record(sources.checked(settings, folder), folder)  # a file that was refused may change
     kept = _experiments[key]
     return dataclasses.replace(
@@ -57,3 +61,14 @@ def experiment(settings: Settings, save_model: bool) -> Experiment:
         initial_state=with_rates(kept.initial_state, settings),
         save_model=kept.save_model if save_model else lambda *_: None,
     )
+
+
+def _install(backend: str, threads: int | None) -> None:
+    """The same context each time, since it holds what it has compiled."""
+    import tensorflow_federated as tff
+
+    from tff_fedopt.backends import contexts
+
+    if (backend, threads) not in _contexts:
+        _contexts[backend, threads] = contexts.create_context(backend, threads=threads)
+    tff.framework.set_default_context(_contexts[backend, threads])

@@ -13,6 +13,7 @@ from tff_fedopt.errors import InputError
 from tff_fedopt.studies import reuse, sources
 from tff_fedopt.studies.trial import Trial, stop_trial
 from tff_fedopt.support import plugins, progress
+from tff_fedopt.support.installation import import_tff
 
 type Plan[Outcome] = Generator[Sequence[Trial], list[dict[str, Any]], Outcome]
 """It yields trials, is sent their results, and in the end returns what it has found."""
@@ -77,10 +78,15 @@ class Workers:
     def _work(self, jobs: list[_Job], following: Callable[[int | None], list[_Job]]) -> None:
         """A plan's next jobs go first, so that the worker that traced its last one takes them."""
         queue = collections.deque(jobs)
-        while queue and self._count == 0 and not self._scheduler:
-            number, _, call = queue.popleft()
-            call()
-            queue.extendleft(reversed(following(number)))
+        if queue and self._count == 0 and not self._scheduler:
+            import_tff()
+            from tff_fedopt.backends import contexts
+
+            with contexts.restored():
+                while queue:
+                    number, _, call = queue.popleft()
+                    call()
+                    queue.extendleft(reversed(following(number)))
         if not queue:
             return
         client = self._connected([trial for _, trial, _ in jobs])

@@ -3,6 +3,8 @@
 import contextlib
 import os
 import signal
+import socket
+import ssl
 import subprocess
 import threading
 
@@ -65,8 +67,8 @@ def client(tmp_path_factory):
             )
         )
         cluster = distributed.LocalCluster(
-            3,
-            1,
+            n_workers=3,
+            threads_per_worker=1,
             protocol="tls://",
             memory_limit=0,
             security=distributed.Security(),
@@ -100,9 +102,12 @@ def test_traffic_does_not_grow_with_the_cohort_and_what_cannot_be_spread_is_name
 
 
 def test_a_client_without_the_certificate_is_turned_away(client):
-    none = {"distributed.comm.require-encryption": False, "distributed.comm.tls.client": {}}
-    with dask.config.set(none), pytest.raises(OSError):
-        distributed.Client(client.scheduler.address, timeout=1, set_as_default=False)
+    stranger = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    stranger.check_hostname, stranger.verify_mode = False, ssl.CERT_NONE
+    port = int(client.scheduler.address.rpartition(":")[2])
+    plain = socket.create_connection(("127.0.0.1", port), 5)
+    with pytest.raises((ssl.SSLError, ConnectionResetError)), stranger.wrap_socket(plain) as line:
+        line.recv(1)
 
 
 def test_the_weights_do_not_depend_on_the_workers_or_on_losing_one(client, tmp_path):
@@ -119,7 +124,7 @@ def test_the_weights_do_not_depend_on_the_workers_or_on_losing_one(client, tmp_p
     processes = client.run(os.getpid)
     victim = processes.pop(min(processes))
     runs = [three, trained(scheduler=address, callback=kill_soon)]
-    client.retire_workers([a for a in client.nthreads() if a != min(processes)], close_workers=True)
+    client.retire_workers([max(processes)], close_workers=True)
     runs.append(trained(scheduler=address))
     assert runs[-1].summary["device"] != three.summary["device"] == "3 Dask workers"
     assert len({run.summary["weights_sha256"] for run in runs}) == 1

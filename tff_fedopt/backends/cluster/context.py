@@ -1,10 +1,7 @@
 """The driver's side: it runs the server's steps, and deals each pass over data to the workers."""
 
-import collections
 import dataclasses
-import pickle
 import secrets
-import warnings
 from typing import Any
 
 import distributed
@@ -12,6 +9,7 @@ import numpy as np
 import tensorflow_federated as tff
 
 from tff_fedopt.backends.cluster import tree, worker
+from tff_fedopt.backends.cluster.crew import Crew
 from tff_fedopt.backends.compiled import ByComputation
 from tff_fedopt.backends.plan.segments import Stage
 from tff_fedopt.backends.threads.cohort import Workers
@@ -22,8 +20,6 @@ from tff_fedopt.data.batches import Batches
 from tff_fedopt.errors import InputError
 from tff_fedopt.graphs import stateful
 from tff_fedopt.support import aligned
-
-_WAIT_SECONDS = 300
 
 
 class ClusterContext(ThreadsContext):
@@ -40,18 +36,10 @@ class ClusterContext(ThreadsContext):
     ):
         """`threads` are each worker's; by default, its cores."""
         super().__init__(None, seed, default_size)
-        self.client, self.threads = client, threads
-        self.traffic: collections.Counter[str] = collections.Counter()
+        self.crew, self.threads = Crew(client), threads
+        self.traffic = self.crew.traffic
         self.tokens = ByComputation(lambda _: secrets.token_hex(16))
-        self.device = f"{len(self.addresses())} Dask workers"
-
-    def addresses(self) -> list[str]:
-        if not (found := self.client.nthreads()):
-            try:
-                self.client.wait_for_workers(1, _WAIT_SECONDS)
-            except TimeoutError:
-                raise OSError(f"The scheduler has had no worker for {_WAIT_SECONDS} s.") from None
-        return sorted(found or self.client.nthreads())
+        self.device = f"{len(self.crew.addresses())} Dask workers"
 
     def _program_of(self, computation: tff.Computation) -> Program:
         program = Program(computation)
@@ -78,7 +66,11 @@ class _SpreadStage(StageRunner):
     def over_cohort(
         self, known: Known, size: int, workers: Workers, client_key: Key, accumulate_key: Key
     ) -> None:
-        stage, costs, addresses = self.stage, self.costs(known, size), self._context.addresses()
+        stage, costs, addresses = (
+            self.stage,
+            self.costs(known, size),
+            self._context.crew.addresses(),
+        )
         leaves, inputs = tree.paths(costs), list(enumerate(stage.cohort_inputs))
         lasting = {(token := self._context.tokens[self._code]): self._code}
         shared = {place: known[slot] for place, slot in inputs if not slot.at_clients}
@@ -96,7 +88,7 @@ class _SpreadStage(StageRunner):
             return worker.Job(token, self._number, self._context.threads, shared, members, {})
 
         shares = tree.shares(leaves, costs, len(addresses)) if size else []
-        answers = self._answers(list(map(job, shares)), addresses, lasting)
+        answers = self._context.crew.answers(list(map(job, shares)), addresses, lasting)
         partial = tree.PartialSums([slot.type.shape for slot in stage.terms])
         kept: Known = {slot: [None] * size for slot in stage.kept}
         for clients, answer in zip(shares, answers, strict=True):
@@ -109,40 +101,6 @@ class _SpreadStage(StageRunner):
         for terms in partial.sums.values():
             sums.add(terms)
         known.update(kept | dict(zip(stage.totals, sums.result(), strict=True)))
-
-    def _answers(
-        self, jobs: list[worker.Job], addresses: list[str], lasting: dict[str, np.ndarray]
-    ) -> list[worker.Answer]:
-        """Dask gives a lost worker's job to another, which then asks for what it lacks."""
-        client, traffic = self._context.client, self._context.traffic
-        running: dict[distributed.Future, int] = {}
-        completed = distributed.as_completed(loop=client.loop)
-
-        def submit(number: int) -> None:
-            traffic["sent"] += len(message := pickle.dumps(jobs[number]))
-            place = {"workers": [addresses[number]], "allow_other_workers": True}
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # of its size
-                future = client.submit(worker.perform, message, pure=False, **place)
-            running[future] = number
-            completed.add(future)
-
-        answers: dict[int, worker.Answer] = {}
-        for number in range(len(jobs)):
-            submit(number)
-        try:
-            for future in completed:
-                number = running.pop(future)
-                traffic["received"] += len(reply := future.result())
-                answers[number] = pickle.loads(reply)
-                if missing := answers[number].missing:
-                    supplies = jobs[number].supplies | {token: lasting[token] for token in missing}
-                    jobs[number] = jobs[number]._replace(supplies=supplies)
-                    submit(number)
-        except distributed.KilledWorker as error:
-            raise OSError(
-                f"Each worker that took these clients died, perhaps for want of memory: {error}"
-            ) from None
-        return [answers[number] for number in range(len(jobs))]
 
 
 def _sendable(value: Any) -> Any:

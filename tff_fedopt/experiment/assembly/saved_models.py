@@ -1,6 +1,5 @@
 """Trained weights in Keras's own files."""
 
-import gc
 import json
 import zipfile
 from pathlib import Path
@@ -13,12 +12,12 @@ import tensorflow_federated as tff
 from tff_fedopt.errors import InputError
 from tff_fedopt.models import adapters, fitted, model_files
 from tff_fedopt.models.model import Model
-from tff_fedopt.support import files
+from tff_fedopt.support import files, memory
 from tff_fedopt.tasks.task import Task
 
 
 def built(task: Task, weights: tff.learning.models.ModelWeights) -> Any:
-    gc.collect()  # a copy made earlier, which may be large, is held by cycles
+    memory.release(sum(array.nbytes for group in weights for array in group))  # earlier copies
     trained = task.model.build()
     for variables, values in zip(_weights_of(task.model.fed(trained)), weights, strict=True):
         for variable, value in zip(variables, values, strict=True):
