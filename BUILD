@@ -262,6 +262,7 @@ py_library(
         "tff_fedopt/support/internals/of_jax.py",
         "tff_fedopt/support/internals/of_keras.py",
         "tff_fedopt/support/internals/of_tensorflow.py",
+        "tff_fedopt/support/memory.py",
         "tff_fedopt/support/options.py",
         "tff_fedopt/support/plugins.py",
         "tff_fedopt/support/progress.py",

@@ -17,6 +17,8 @@ _PRESETS: Presets = {
     "fedadagrad": rates(0.316, 0.1, server_adagrad_epsilon=1e-3),
     "scaffold": rates(0.1, 3.16),
     "fednova": rates(0.1, 3.16),
+    "median": rates(0.316, 3.16),
+    "trimmed_mean": rates(0.316, 3.16),
     "mime": rates(0.01),
     "mimelite": rates(0.01),
     "local_correction": rates(0.0316, 100.0),
