@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,14 @@ os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 gc.set_threshold(50_000, 20, 20)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# Slow tests with a quicker neighbour, which only `TESTS=all` runs.
+_SLOW = re.compile("|".join(Path(__file__).with_name("slow.txt").read_text().split()))
+
+
+def pytest_collection_modifyitems(items):
+    if os.getenv("TESTS") != "all":
+        items[:] = [item for item in items if not _SLOW.search(item.name)]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -2,6 +2,9 @@
 
 import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import helpers
 import keras
@@ -25,6 +28,17 @@ CLIENTS = {
 X, Y = map(np.concatenate, zip(*CLIENTS.values(), strict=True))
 ONE_STEP = {"algorithm": "fedavg", "total_rounds": 1, "client_batch_size": 100}
 ONE_STEP |= {"client_learning_rate": 0.1, "validation_fraction": 0, "test_fraction": 0}
+SCRIPT = """import tff_fedopt, keras, numpy as np
+class Doubled(keras.layers.Layer):
+    def call(self, x):
+        return 2 * x
+inputs = [keras.Input((1,)), keras.Input((2,))]
+model = keras.Model(inputs, keras.layers.Dense(2)(Doubled()(keras.layers.concatenate(inputs))))
+x = [np.ones((40, 1)), np.ones((40, 2))]
+options = {"vary": {"client_learning_rate": [0.1]}, "seeds": [0], "total_rounds": 1, "workers": 1}
+study = tff_fedopt.sweep(model=model, clients={"a": (x, np.arange(40) % 2)}, **options)
+print(study.best[0].model(x).shape)
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -108,7 +122,7 @@ def test_a_round_of_full_batches_is_a_step_of_fit_and_the_model_is_left_alone(ca
 
 
 def test_every_form_of_the_same_data_is_one_file():
-    from tff_fedopt.commands.inputs import as_settings
+    from tff_fedopt.commands.inputs import as_settings, with_data
 
     def frame(x, y):
         return pd.DataFrame(x).add_prefix("x").assign(label=y)
@@ -127,11 +141,16 @@ def test_every_form_of_the_same_data_is_one_file():
     ]
     model, named = classifier(), {"label_column": "label"}
     found = [as_settings({}, model, form) for form in forms]
-    found.append(as_settings(named, model, frames | {"b": frames["b"].iloc[:, ::-1]}))
     whole = pd.concat(frames, names=["site"]).reset_index(level=0)
-    found.append(as_settings(named | {"client_column": "site"}, model, whole))
-    assert all(settings == found[0] for settings in found)
-    assert_close(np.load(found[0]["data_path"])["x_train"], X)
+    tables = [
+        as_settings(named, model, frames | {"b": frames["b"].iloc[:, ::-1]}),
+        as_settings(named | {"client_column": "site"}, model, whole),
+    ]
+    assert all(settings == found[0] for settings in found) and tables[0] == tables[1]
+    for settings in found[0], tables[0]:
+        assert_close(np.load(settings["data_path"])["x_train"], X)
+    later = with_data(tables[0] | named, {"train": frames["a"].iloc[:, ::-1]}, Path("runs"), model)
+    assert_close(np.load(later["data_path"])["x_train"], CLIENTS["a"][0])
 
 
 @pytest.mark.parametrize(
@@ -170,7 +189,7 @@ def test_stopping_resuming_and_repeating_all_give_the_same_weights():
     given = {"model": model, "clients": (X, Y), "num_clients": 3, "algorithm": "fedadam+scaffold"}
     first = tff_fedopt.train(**given, callback=interrupt, seed=3, per_client_metrics=True)
     assert (first.summary["rounds"], first.summary["stopped_by"]) == (2, "interrupt")
-    second = tff_fedopt.train(resume=first, total_rounds=50, callback=stop)
+    second = tff_fedopt.train(resume=first, callback=stop)
     losses = second.history["client_work/train/loss"]
     assert seen == [(3, approx(losses[3])), (4, approx(losses[4]))] and len(losses) == 5
     assert tff.framework.get_context_stack().current is context
@@ -267,3 +286,11 @@ def test_a_target_epsilon_is_spent_by_the_last_round():
     assert list(run.history["privacy/epsilon"][1:]) == approx(expected) and 2.99 < expected[-1] <= 3
     with pytest.raises(InputError, match="total_rounds was 4"):
         tff_fedopt.train(**given, total_rounds=5)
+
+
+def test_a_script_without_a_main_guard_sweeps_a_model_of_its_own_layers_on_a_worker(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    done = subprocess.run(
+        [sys.executable, "script.py"], capture_output=True, text=True, timeout=200
+    )
+    assert done.stdout == "(40, 2)\n", done.stderr

@@ -1,4 +1,4 @@
-"""What the first release stored, on Python 3.11 with Keras 2.14, still opens."""
+"""What earlier formats stored still opens. The first is of Python 3.11 and Keras 2.14."""
 
 import json
 import shutil
@@ -71,3 +71,11 @@ def test_results_are_reported(runs, capsys):
 def test_a_run_is_scored_again(runs):
     expected = summary_of(runs / "results/table")["test"]["loss"]
     assert evaluate(runs / "results/table").summary["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_checkpoint_of_format_2_goes_on_with_its_frozen_weights(runs):
+    stored = STORED.with_name("format_2")
+    shutil.copytree(stored, runs, dirs_exist_ok=True)
+    results = train(runs, "frozen", **stored_inputs.RUNS["table"], total_rounds=6)
+    expected = json.loads((stored / "test_loss_at_round_6.json").read_text())
+    assert summary_of(results)["test"]["loss"] == pytest.approx(expected, rel=1e-4)

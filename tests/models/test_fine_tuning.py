@@ -40,7 +40,7 @@ def pretrained():
 @pytest.mark.parametrize(
     ("algorithm", "backend"),
     sampled(
-        [("fedadam+scaffold", "threads"), ("mime", "xla")],
+        [("fedadam+scaffold", "threads"), ("fedadam", "xla")],
         [
             (name, backend)
             for name in (*SERVER_PARTS, *OTHER_PARTS)

@@ -94,10 +94,7 @@ def evaluate(
     folder = run.folder if isinstance(run, runs.Run) else Path(run).expanduser().absolute()
     resolved = resolve.resolve(_settings(folder, dict(settings), clients))
     if clients is not None or "data_path" in settings:
-        whole = {
-            "validation_fraction": 0.0,
-            "test_fraction": 0.0,
-        }  # unless it has splits of its own
+        whole = {"validation_fraction": 0.0, "test_fraction": 0.0}  # its own splits still stand
         resolved = Settings({**resolved, **whole, **resolved.given}, resolved.given)
     import_tff()
     import pandas as pd

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tff_fedopt.support import plugins
 from tff_fedopt.support.installation import import_tff
 
 if TYPE_CHECKING:
@@ -43,7 +44,10 @@ class Run:
         import_tff()
         from tff_fedopt.models import model_files
 
-        return model_files.load_model(self.folder / "model.keras")
+        path, known = self.folder / "model.keras", plugins.custom_objects
+        # A worker may have saved it, from a model that this process gave.
+        known.setdefault(str(path), known.get(self.summary["settings"].get("model"), {}))
+        return model_files.load_model(path)
 
     def __repr__(self) -> str:
         return "\n".join(self._lines())

@@ -39,7 +39,7 @@ def train(
       validation: like `clients`; by default a tenth of their examples.
       test: likewise; by default a fifth.
       callback: is given each round's number and metrics. If it returns True, the run ends.
-      resume: a run, or its results folder, to go on with; usually with more `total_rounds`.
+      resume: a run, or its results folder, to go on with, to its own or more `total_rounds`.
       **settings: any flag of the command. Without an `experiment_name`, each call is a new run.
 
     Example:
@@ -53,7 +53,10 @@ def train(
     if resume is not None:
         folder = resume.folder if isinstance(resume, Run) else Path(resume).expanduser().absolute()
         place = {"root_output_dir": folder.parents[1], "experiment_name": folder.name}
-        given = repeating.read(folder) | given | place
+        earlier = repeating.read(folder)
+        if (folder / "summary.json").is_file():  # the flag file ends where the run was stopped
+            earlier["total_rounds"] = Run(folder).summary["settings"]["total_rounds"]
+        given = earlier | given | place
     given = inputs.as_settings(given, model, clients, validation, test)
     if "experiment_name" not in given:
         given["experiment_name"] = _new_name(resolve.resolve(given))

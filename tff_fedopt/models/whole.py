@@ -59,7 +59,7 @@ def _fitting(build: Callable[[], Any], x: Any, y: Any) -> tuple[Model, Any, int]
     with custom_code.named(probe) as objects:
         config = probe.get_compile_config() or {}
     library = keras.saving if isinstance(probe, keras.Model) else tf.keras.saving
-    names = getattr(body, "output_names", None)
+    names = list(getattr(body, "output_names", None) or ()) or None  # its own list holds the model
     if config.get("loss") is None:
         config = keras.saving.serialize_keras_object(_inferred(probe, outputs, y))
         library = keras.saving

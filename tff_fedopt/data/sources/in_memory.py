@@ -47,6 +47,8 @@ def saved(
         )
         return given | own | ({"split_column": _SPLIT} if len(parts) > 1 else {})
     reader = _Reader(label, model, given.pop("ignore_columns", ()))
+    if earlier := given.get("data_path"):  # of the run that is to be scored on this data
+        reader.columns = npz.columns_of(Path(earlier))
     arrays: dict[str, np.ndarray] = {}
     for name, clients in parts.items():
         found = []
@@ -61,6 +63,8 @@ def saved(
         whole = examples.joined(_alike(found), name)
         arrays |= npz.flattened(f"x_{name}", whole.x) | npz.flattened(f"y_{name}", whole.y)
         arrays |= {} if whole.clients is None else {f"client_{name}": whole.clients}
+    if reader.columns:
+        arrays[npz.COLUMNS] = np.array(reader.columns)
     examples.check_size(sum(array.nbytes for array in arrays.values()), "The data")
     layout = np.array(str({name: (array.shape, array.dtype) for name, array in arrays.items()}))
     path = folder / f"clients_{digest([layout, arrays])[:12]}.npz"
@@ -108,18 +112,12 @@ def _clients(data: Any, owner: str | None) -> Iterator[tuple[str, Any]]:
     if len(ids := {str(client) for client in data} - {""}) < len(data):
         raise InputError(f"There are {len(data)} clients, but as text only {len(ids)} ids.")
     for client, own in data.items():
-        own = (
-            own.drop(columns=owner, errors="ignore")
-            if owner and isinstance(own, pd.DataFrame)
-            else own
-        )
-        yield str(client), own
+        has_owner = isinstance(own, pd.DataFrame) and owner in own
+        yield str(client), own.drop(columns=owner) if has_owner else own
 
 
 def _is_clients_data(data: Any) -> bool:
-    return (
-        isinstance(data, tuple) or hasattr(data, "element_spec") or (isinstance(data, pd.DataFrame))
-    )
+    return isinstance(data, tuple | pd.DataFrame) or hasattr(data, "element_spec")
 
 
 def _is_pair(data: Mapping[Any, Any]) -> bool:
@@ -132,9 +130,8 @@ def _is_frame(data: Any) -> bool:
 
 def _column(frame: Any, name: str | None) -> Any:
     if name is None or name not in frame:
-        raise InputError(
-            f"label_column and client_column are among {list(frame)[:30]}, unlike {name!r}."
-        )
+        problem = "Name the labels with label_column" if name is None else f"There is no {name!r}"
+        raise InputError(f"{problem}. The columns are {list(frame)[:30]}.")
     return frame[name]
 
 
@@ -168,7 +165,7 @@ class _Reader:
     label: str | None
     model: Any
     ignored: Any
-    columns: list[Any] | None = None
+    columns: list[str] | None = None
 
     def pair(self, data: Any, source: str) -> tuple[Any, Any]:
         if hasattr(data, "element_spec") and not hasattr(data, "arrays"):
@@ -188,11 +185,12 @@ class _Reader:
                 f"{type(data).__name__}."
             )
         x = self._of_frame(data[0], source) if isinstance(data[0], pd.DataFrame) else data[0]
-        return _arrays(x, source), _arrays(data[1], source)
+        inputs, outputs = (getattr(self.model, side, None) or () for side in ("inputs", "outputs"))
+        return _arrays(x, len(inputs), source), _arrays(data[1], len(outputs), source)
 
     def _of_frame(self, frame: pd.DataFrame, source: str) -> Any:
         ignored = self.ignored.split(",") if isinstance(self.ignored, str) else list(self.ignored)
-        frame = frame.drop(columns=ignored, errors="ignore")
+        frame = frame.drop(columns=ignored, errors="ignore").rename(columns=str)
         self.columns = self.columns or list(frame)
         if set(frame) != set(self.columns):
             raise InputError(f"{source} differs in its columns: {set(frame) ^ set(self.columns)}.")
@@ -202,8 +200,7 @@ class _Reader:
         if texts and len(self.columns) > 1:
             raise InputError(
                 f"{source}: a built model takes numbers, unlike the columns {texts}. Encode or "
-                "drop "
-                "them, or leave out the model for one of ours, which encodes them."
+                "drop them, or leave out the model for one of ours, which encodes them."
             )
         return (
             frame[texts[0]] if texts else frame[self.columns].to_numpy(np.float32, na_value=np.nan)
@@ -243,11 +240,11 @@ class _Reader:
         return shapes[0][0] is None or max(shape.rank for shape in shapes) > 1
 
 
-def _arrays(values: Any, source: str) -> Any:
-    """A tuple or a mapping has several inputs; a list has rows."""
+def _arrays(values: Any, count: int, source: str) -> Any:
+    """A tuple or a mapping has several arrays. A list has rows, unless the model takes `count`."""
     if isinstance(values, Mapping):
         return {str(name): _array(member, source) for name, member in values.items()}
-    if isinstance(values, tuple):
+    if isinstance(values, tuple) or (isinstance(values, list) and len(values) == count > 1):
         return tuple(_array(member, source) for member in values)
     return _array(values, source)
 

@@ -11,6 +11,8 @@ from tff_fedopt.data import examples
 from tff_fedopt.data.holdout import TRAIN
 from tff_fedopt.errors import InputError
 
+COLUMNS = "columns"
+"""The names of the columns of x, if it was a frame, so that later frames take their order."""
 _SUFFIXES = {"": TRAIN} | {f"_{name}": split for name, split in examples.SPLIT_NAMES.items()}
 
 
@@ -25,6 +27,7 @@ def read(path: Path, *, as_given: bool = False) -> examples.Examples:
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
         raise InputError(f"{path} is not an .npz file of plain arrays: {error}") from None
     names, parts = list(arrays), []
+    arrays.pop(COLUMNS, None)
     for suffix, split in _SUFFIXES.items():
         if f"x{suffix}" in arrays and f"y{suffix}" in arrays:
             x, y, clients = (arrays.pop(f"{name}{suffix}", None) for name in ("x", "y", "client"))
@@ -51,6 +54,13 @@ def _nested(stored: dict[str, np.ndarray]) -> dict[str, Any]:
         is_tuple = members.keys() == set(places)
         nested[name] = tuple(map(members.get, places)) if is_tuple else members.get("", members)
     return nested
+
+
+def columns_of(path: Path) -> list[str] | None:
+    if path.suffix != ".npz" or not path.is_file():
+        return None
+    with np.load(path) as stored:
+        return stored[COLUMNS].tolist() if COLUMNS in stored else None
 
 
 def flattened(name: str, arrays: Any) -> dict[str, np.ndarray]:

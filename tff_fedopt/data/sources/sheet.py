@@ -85,6 +85,8 @@ def numbered(width: int) -> Row:
 
 
 def no_such_column(path: Path, name: str, names: Sequence[str]) -> InputError:
+    if list(names) == numbered(len(names)).cells and names:
+        return InputError(f"{path} has columns 1 to {len(names)}, and none called {name!r}.")
     if close := difflib.get_close_matches(name, names, 1):
         return InputError(f"{path} has no column called {name!r}. Did you mean {close[0]!r}?")
     return InputError(
