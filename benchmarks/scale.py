@@ -1,6 +1,6 @@
 """Time and memory at scale, on generated data. Usage: scale.py CHECK [DATA_DIR]
 
-The checks are memory, population (which needs the Stack Overflow files), csv and scaffold.
+The checks are memory, population (which needs the Stack Overflow files), csv, scaffold and tiny.
 """
 
 import json
@@ -162,8 +162,23 @@ def scaffold(folder):
     )
 
 
+def tiny(folder):
+    import tff_fedopt
+
+    # isort: split
+    import keras
+
+    x, y = RNG.random((400_000, 20)), RNG.integers(3, size=400_000)
+    clients = {n: (x[4 * n : 4 * n + 4], y[4 * n : 4 * n + 4]) for n in range(100_000)}
+    model = keras.Sequential(
+        [keras.Input((20,)), keras.layers.Dense(32, "relu"), keras.layers.Dense(3)]
+    )
+    run = tff_fedopt.train(model=model, clients=clients, total_rounds=50, root_output_dir=folder)
+    print(run.summary["seconds"])
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        {check.__name__: check for check in (memory, population, csv, scaffold)}[sys.argv[1]](
+        {check.__name__: check for check in (memory, population, csv, scaffold, tiny)}[sys.argv[1]](
             Path(scratch)
         )

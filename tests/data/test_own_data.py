@@ -274,3 +274,16 @@ def test_the_data_command_describes_the_split(tmp_path, capsys):
     np.testing.assert_array_equal(
         description.label_counts(task).sum(axis=1), np.bincount(task.train.arrays[1])
     )
+
+
+@pytest.mark.parametrize("alpha", [0.5, 50.0])
+def test_hsus_clients_are_equal_and_their_label_mixes_have_the_dirichlet_variance(alpha):
+    labels = np.arange(40_000) % 4
+    owners = partition.partition(
+        "dirichlet_by_client", labels, 400, np.random.default_rng(0), alpha=alpha
+    )
+    counts = np.bincount(owners * 4 + labels, minlength=1600).reshape(-1, 4)
+    assert set(counts.sum(1)) == {100}
+    # Of a Dirichlet-multinomial share, among the clients that chose before any label ran out.
+    expected = 0.25 * 0.75 * (100 + alpha) / (100 * (1 + alpha))
+    assert (counts[:300] / 100).var() == pytest.approx(expected, rel=0.15)

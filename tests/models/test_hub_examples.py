@@ -32,28 +32,25 @@ def assert_fine_tuned(run, pretrained, x, y):
 
 
 def test_distilbert(tmp_path):
-    example = ROOT / "examples/distilbert_lora.py"
+    example = runpy.run_path(str(ROOT / "examples/distilbert_lora.py"))
     texts = [
         "a dark roast, ground fine",
         "the qubit is measured",
         "an espresso",
         "entangled states",
     ]
-    frame = pd.DataFrame({"text": texts, "topic": [0, 1, 0, 1]})
+    model, labels = example["standardised"](example["distilbert"]((), 2), texts), np.arange(4) % 2
+    model.output_dense.kernel.assign(np.random.default_rng(0).normal(0, 0.02, (768, 2)))
+    frame = pd.DataFrame({"text": texts})
+    clients = {"a": (frame[:2], labels[:2]), "b": (frame[2:], labels[2:])}
     run = tff_fedopt.train(
-        model=f"{example}:distilbert",
-        clients={"a": frame[:2], "b": frame[2:]},
-        text_columns="text",
-        label_column="topic",
-        server_learning_rate=1e-3,
+        model=model,
+        clients=clients,
+        server_learning_rate=1e-4,
         root_output_dir=tmp_path,
         **ONE_ROUND,
     )
-    from tff_fedopt.support.internals.of_keras import keras_seed
-
-    with keras_seed(0):  # for the same new head
-        pretrained = runpy.run_path(str(example))["distilbert"]((), 2)
-    assert_fine_tuned(run, pretrained, texts, frame["topic"])
+    assert_fine_tuned(run, model, texts, labels)
 
 
 def test_resnet(tmp_path):

@@ -23,7 +23,7 @@ _OWN_SERVER = "server_optimizer", "own"  # which no flag can say
 
 
 def write(folder: Path, settings: Settings, **changes: Any) -> None:
-    """Presets are written out too, since a later release may have others."""
+    """The algorithm's presets are written out too, since a later release may have others."""
     names = {option.name for group in _GROUPS for option in group} - _ONLY_IF_GIVEN
     names = (names | settings.given.keys() | {"task"}) - _OF_THIS_PLACE
     values = {**settings, **changes, "experiment_name": f"{settings.experiment_name[:150]}_again"}

@@ -20,7 +20,7 @@ _NOTES, _WEIGHTS = "tff_fedopt.adapters.json", "tff_fedopt.adapters.npz"
 
 def write(model: Any, archive: zipfile.ZipFile) -> None:
     """Adds members that Keras passes over."""
-    layers = of_keras.layers_within(model)
+    layers = _weighted(model)
     adapted = _adapted(model)
     if not isinstance(model, keras.Model) or not (adapted or model.non_trainable_weights):
         return
@@ -41,7 +41,7 @@ def write(model: Any, archive: zipfile.ZipFile) -> None:
 
 def restore(model: Any, path: Path, *, with_flags: bool) -> None:
     """After Keras has loaded `path`. `with_flags`, the file also decides what trains."""
-    layers, notes, arrays = of_keras.layers_within(model), None, {}
+    layers, notes, arrays = _weighted(model), None, {}
     if path.suffix == ".keras" and (member := zipfile.Path(path, _NOTES)).exists():
         notes = json.loads(member.read_text())
     if notes and len(notes["layers"]) != len(layers):
@@ -72,5 +72,10 @@ def restore(model: Any, path: Path, *, with_flags: bool) -> None:
 
 
 def _adapted(model: Any) -> dict[int, Any]:
-    layers = enumerate(of_keras.layers_within(model))
+    layers = enumerate(_weighted(model))
     return {number: layer for number, layer in layers if getattr(layer, "lora_enabled", False)}
+
+
+def _weighted(model: Any) -> list[Any]:
+    """A tokenizer makes layers at its first call, which would shift the numbers of the others."""
+    return [layer for layer in of_keras.layers_within(model) if layer.weights]

@@ -48,7 +48,9 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     if is_of_keras_2(path):
         with upgraded(path) as readable:
             return tf.keras.models.load_model(readable, **options)
-    model = keras.models.load_model(path, **options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"`compile\(\)` was not called|Skipping variable loading")
+        model = keras.models.load_model(path, **options)
     adapters.restore(model, path, with_flags=True)
     return model
 
@@ -90,6 +92,11 @@ def lent(model: Any, folder: Path) -> Path:
             f"get_config, or use tff_fedopt.simulate with a model_fn. Keras says: {error}"
         ) from error
     return path
+
+
+def compile_config(path: Path) -> dict[str, Any]:
+    """From the file, since a KerasHub model loads with its default loss in place of the user's."""
+    return json.loads(zipfile.Path(path, "config.json").read_bytes()).get("compile_config") or {}
 
 
 def weights_digest(model: Any) -> str:

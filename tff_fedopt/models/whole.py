@@ -19,8 +19,11 @@ _PROBE_ROWS = 4
 _ZERO = 1e-30  # as a threshold, which Keras wants above zero
 
 
-def model_for(make: Callable[[], Any], x: Any, y: Any) -> tuple[Model, Any]:
-    """The model, and the inputs as its trained part takes them."""
+def model_for(make: Callable[[], Any], x: Any, y: Any, compiled: Any = None) -> tuple[Model, Any]:
+    """The model, and the inputs as its trained part takes them.
+
+    `compiled` is the config of its `compile`, in place of its own.
+    """
     like = tree.map_structure(_spec, x)
 
     def build() -> Any:
@@ -31,7 +34,7 @@ def model_for(make: Callable[[], Any], x: Any, y: Any) -> tuple[Model, Any]:
         return model
 
     try:
-        model, x, size = _fitting(build, x, y)
+        model, x, size = _fitting(build, x, y, compiled)
     except (ValueError, TypeError, IndexError, tf.errors.OpError) as error:
         if isinstance(error, InputError):
             raise
@@ -47,7 +50,7 @@ def _spec(array: np.ndarray) -> tf.TensorSpec:
     return tf.TensorSpec(array.shape, tf.string if array.dtype.kind in "OU" else array.dtype)
 
 
-def _fitting(build: Callable[[], Any], x: Any, y: Any) -> tuple[Model, Any, int]:
+def _fitting(build: Callable[[], Any], x: Any, y: Any, compiled: Any) -> tuple[Model, Any, int]:
     """Also gives about the size of the copy that it tried out."""
     probe = build()
     front, body = preprocessors.split(probe)
@@ -57,7 +60,7 @@ def _fitting(build: Callable[[], Any], x: Any, y: Any) -> tuple[Model, Any, int]
     inputs, labels = tree.map_structure(lambda array: tf.constant(array[:_PROBE_ROWS]), (x, y))
     outputs = body(inputs, training=False)
     with custom_code.named(probe) as objects:
-        config = probe.get_compile_config() or {}
+        config = compiled or probe.get_compile_config() or {}
     library = keras.saving if isinstance(probe, keras.Model) else tf.keras.saving
     names = list(getattr(body, "output_names", None) or ()) or None  # its own list holds the model
     if config.get("loss") is None:

@@ -60,9 +60,7 @@ def against(rows: Sequence[Row], name: str, split: str, metric: str, names: Name
     winners = [row for row, marks in _marked(rows, metric, names) if marks["best"]]
     is_numeric = all(type(value) in (int, float) for *_, value in rivals)
     records = []
-    for (panel, label, value), own in sorted(
-        rivals.items(), key=lambda item: is_numeric and item[0][2]
-    ):
+    for (panel, label, value), own in rivals.items():
         row = table.best_of(own, "validation", metric) or own[0]
         place = {
             "panel": panel,

@@ -55,11 +55,13 @@ class Canvas:
                 for label, curve in own.groupby("label", sort=False)
             }
             _tidy(axes, x, y if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
-            axes.set_title(str(title))
             if at_points:
                 _label_points(axes, data["x"].unique())
             if is_split:
-                axes.legend(drawn.values(), drawn, loc="upper left", bbox_to_anchor=(0, -0.25))
+                place: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "alignment": "left"}
+                axes.legend(drawn.values(), drawn, title=str(title), **place)
+            else:
+                axes.set_title(str(title))
             handles |= drawn
         _fit_range(grid[0], data, y, at_points)
         if not is_split:
@@ -132,6 +134,8 @@ class Canvas:
 
 
 def _line(axes: Axes, curve: pd.DataFrame, number: int, at_points: bool) -> Line2D:
+    if pd.api.types.is_numeric_dtype(curve["x"]):
+        curve = curve.sort_values("x")
     colour, x, mean = _COLOURS[number], curve["x"], curve["mean"]
     marks: Mapping[str, Any] = {"marker": _MARKERS[number]} if at_points or len(x) == 1 else {}
     (line,) = axes.plot(x, mean, color=colour, linestyle=_DASHES[number], **marks)

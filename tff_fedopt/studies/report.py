@@ -39,7 +39,8 @@ _PAGE = """<!doctype html>
 <style>
   body {{ font: 16px/1.5 Georgia, serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }}
   table {{ border-collapse: collapse; border-block: 2px solid; font-size: 0.9rem; }}
-  th, td {{ padding: 0.2rem 0.6rem; text-align: right; border: 0; white-space: nowrap; }}
+  th, td {{ padding: 0.2rem 0.6rem; text-align: right; border: 0; }}
+  td {{ white-space: nowrap; }}
   thead {{ border-bottom: 1px solid; }}
   th:first-child, td:first-child {{ text-align: left; }}
   figure {{ margin: 2.5rem 0; }}

@@ -130,7 +130,7 @@ def told_apart(rows: Sequence[Row]) -> list[Row]:
     _require_same_data([run for row in rows for run in row.runs], "data_path" in stated)
     groups: dict[str, list[Row]] = collections.defaultdict(list)
     for row in federated:
-        groups[str(row.entry.condition)].append(row)
+        groups[str(_condition(row, stated))].append(row)
     names = stated + [
         name
         for name in resolve.PROBLEM
@@ -138,9 +138,13 @@ def told_apart(rows: Sequence[Row]) -> list[Row]:
     ]
     by_condition: dict[str, list[Row]] = collections.defaultdict(list)
     for row in rows:
-        condition = {name: row.entry.condition.get(name, row.settings.get(name)) for name in names}
+        condition = _condition(row, names)
         by_condition[str(condition)].append(dataclasses.replace(row, condition=condition))
     return [row for group in by_condition.values() for row in _detailed(group)]
+
+
+def _condition(row: Row, names: Sequence[str]) -> dict[str, Any]:
+    return {name: row.entry.condition.get(name, row.settings.get(name)) for name in names}
 
 
 def _detailed(rows: Sequence[Row]) -> Iterable[Row]:

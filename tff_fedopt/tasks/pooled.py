@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -161,6 +162,7 @@ def _of_whole_model(
         raise InputError("--class_weights is for our losses. Weigh the classes in your model's.")
     x, y, fingerprint = _without_columns(examples.x), examples.y, ""
     classes: list[str] = []
+    compiled = None
     is_file, labels = plugins.is_model_file(settings.model), one_label_each(y)
     if labels is not None and (labels.dtype.kind in "OSU" or not is_file):  # else, as given
         y, classes = _labels(
@@ -172,16 +174,17 @@ def _of_whole_model(
     y = tree.map_structure(lambda a: a.astype(np.float32) if a.dtype == np.float64 else a, y)
     if is_file:
         path = Path(settings.model).expanduser()
-        if not path.is_file():
-            raise InputError(f"--model names {path}, which is not a file.")
+        if not zipfile.is_zipfile(path):
+            raise InputError(f"--model names {path}, which is no file that Keras saved.")
         with path.open("rb") as file:
             fingerprint = hashlib.file_digest(file, "sha256").hexdigest()
         make = functools.partial(model_files.load_model, path)
+        compiled = model_files.compile_config(path)
     else:
         function = plugins.function_named(settings.model, "--model")
         make = functools.partial(function, (), len(classes) or 1, **_arguments(settings))
     dealt = dealing.deal(examples, labels, settings)
-    model, x = whole.model_for(make, x, y)
+    model, x = whole.model_for(make, x, y, compiled)
     train, validation, test = dealt.splits((x, y))
     model = dataclasses.replace(model, fingerprint=fingerprint)
     return Task(train, validation, test, model, note + dealt.note, classes)

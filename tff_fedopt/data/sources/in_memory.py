@@ -46,6 +46,8 @@ def saved(
             {"client_column": _CLIENT} if has_clients else {}
         )
         return given | own | ({"split_column": _SPLIT} if len(parts) > 1 else {})
+    if getattr(model, "preprocessor", None) is not None:  # its inputs are then not the user's
+        model = None
     reader = _Reader(label, model, given.pop("ignore_columns", ()))
     if earlier := given.get("data_path"):  # of the run that is to be scored on this data
         reader.columns = npz.columns_of(Path(earlier))
