@@ -8,7 +8,8 @@ import tqdm
 
 def stream() -> TextIO:
     """For progress and notices. A notebook paints its standard error red."""
-    return sys.stdout if "ipykernel" in sys.modules else sys.stderr
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return sys.stdout if hasattr(shell, "kernel") else sys.stderr
 
 
 def bar(**options: Any) -> tqdm.tqdm:
