@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import ssl
@@ -47,36 +48,22 @@ def test_any_number_of_workers_adds_in_the_same_order_and_sends_few_sums(costs, 
     np.testing.assert_allclose(total(shares), terms.sum(0, "d"), rtol=1e-5)
 
 
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    """Over TLS, set up as the manual says."""
-    folder = tmp_path_factory.mktemp("tls")
-    page = (helpers.ROOT / "docs/clusters.md").read_text()
-    script = page.partition("## TLS")[2].partition("```sh\n")[2].partition("```")[0]
-    shell = subprocess.run(
-        ["bash", "-ec", script + "env"], cwd=folder, capture_output=True, text=True, check=True
-    )
-    lines = [
-        line.split("=", 1) for line in shell.stdout.splitlines() if line.startswith("DASK_DIS")
-    ]
+@contextlib.contextmanager
+def cluster_of(workers, **options):
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with contextlib.ExitStack() as cleanup:
-        cleanup.enter_context(
-            dask.config.set(
-                dask.config.merge(dask.config.config, dask.config.collect_env(dict(lines)))
-            )
-        )
-        cluster = distributed.LocalCluster(
-            n_workers=3,
-            threads_per_worker=1,
-            protocol="tls://",
-            memory_limit=0,
-            security=distributed.Security(),
-            silence_logs=50,
-            **loopback,
-        )
-        cleanup.enter_context(cluster)
-        yield cleanup.enter_context(clusters.connected(cluster.scheduler_address, []))
+    quiet = {"threads_per_worker": 1, "memory_limit": 0, "silence_logs": 50}
+    with (
+        distributed.LocalCluster(n_workers=workers, **loopback, **quiet, **options) as cluster,
+        clusters.connected(cluster.scheduler_address, []) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def client():
+    """Without TLS, under which Dask can drop a sound connection when another one breaks."""
+    with cluster_of(3) as client:
+        yield client
 
 
 def test_traffic_does_not_grow_with_the_cohort_and_what_cannot_be_spread_is_named(client, tmp_path):
@@ -101,13 +88,30 @@ def test_traffic_does_not_grow_with_the_cohort_and_what_cannot_be_spread_is_name
         tff_fedopt.train(**given, algorithm="median", root_output_dir=tmp_path)
 
 
-def test_a_client_without_the_certificate_is_turned_away(client):
+def test_the_manuals_tls_trains_and_turns_away_a_client_without_the_certificate(tmp_path):
+    page = (helpers.ROOT / "docs/clusters.md").read_text()
+    script = page.partition("## TLS")[2].partition("```sh\n")[2].partition("```")[0]
+    shell = subprocess.run(
+        ["bash", "-ec", script + "env"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    variables = dict(re.findall(r"^(DASK_DIS\w+)=(.*)", shell.stdout, re.M))
     stranger = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     stranger.check_hostname, stranger.verify_mode = False, ssl.CERT_NONE
-    port = int(client.scheduler.address.rpartition(":")[2])
-    plain = socket.create_connection(("127.0.0.1", port), 5)
-    with pytest.raises((ssl.SSLError, ConnectionResetError)), stranger.wrap_socket(plain) as line:
-        line.recv(1)
+    with (
+        dask.config.set(dask.config.merge(dask.config.config, dask.config.collect_env(variables))),
+        cluster_of(1, protocol="tls://", security=distributed.Security()) as client,
+    ):
+        address = client.scheduler.address
+        run = tff_fedopt.train(
+            task="digits", total_rounds=1, scheduler=address, root_output_dir=tmp_path
+        )
+        assert address.startswith("tls://") and run.summary["backend"] == "cluster"
+        plain = socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])), 5)
+        with (
+            pytest.raises((ssl.SSLError, ConnectionResetError)),
+            stranger.wrap_socket(plain) as line,
+        ):
+            line.recv(1)
 
 
 def test_the_weights_do_not_depend_on_the_workers_or_on_losing_one(client, tmp_path):
