@@ -1,5 +1,6 @@
 import gc
 import os
+import random
 import re
 from pathlib import Path
 
@@ -44,6 +45,12 @@ def _environment(tmp_path_factory):
 def _threads_backend():
     """A test that trains by flags leaves their backend installed."""
     tff_fedopt.set_execution_context("threads")
+
+
+@pytest.fixture(autouse=True)
+def _initial_weights():
+    """Keras 3 seeds its initialisers from Python's generator."""
+    random.seed(0)
 
 
 @pytest.fixture(scope="session")
