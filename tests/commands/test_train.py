@@ -245,6 +245,8 @@ def test_update_norms_and_fine_tuned_scores_are_those_of_keras():
             model.train_on_batch(x, y), model.train_on_batch(x, y)
     other = tff_fedopt.evaluate(run, clients={"new": (-X, Y)})
     assert other.summary["accuracy"] == approx(np.mean(run.model(-X).numpy().argmax(1) == Y))
+    with pytest.raises(InputError, match="--client_adam_epsilon has no effect"):
+        tff_fedopt.evaluate(run, clients={"new": (-X, Y)}, client_adam_epsilon=0.1)
     halved = tff_fedopt.evaluate(run, clients={"new": (-X, Y)}, fine_tune_epochs=1)
     assert halved.summary["num_examples"] == 30
 

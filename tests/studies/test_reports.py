@@ -100,10 +100,20 @@ def test_a_report_has_a_studys_rows_and_says_what_it_leaves_out(study, tmp_path,
         model="linear",
     )
     places = [str(study.folder.parent), str(tmp_path), f"--report_dir={tmp_path}/report"]
+    own = tmp_path / "report/against_my_baseline.csv"
+    own.parent.mkdir()
+    own.write_text("mine")
     report.main(places)
+    assert own.read_text() == "mine"
     assert "8 trials of tuning" in capsys.readouterr().out
     table = pd.read_csv(tmp_path / "report/table.csv")
     assert list(table["algorithm"]) == ["fedavg", "fedadam", "fedavg", "fedadam", "fedyogi"]
     assert (tmp_path / "report/drift.png").exists()
     report.main([*places, "--all_trials"])
     assert pd.read_csv(tmp_path / "report/table.csv")["seeds"].sum() == 17
+
+
+def test_two_rows_cannot_share_a_label(study, tmp_path):
+    labels = ["--label=fedavg=same", "--label=fedadam=same"]
+    with pytest.raises(tff_fedopt.InputError, match="--label calls 2 rows same"):
+        report.main([str(study.folder.parent), f"--report_dir={tmp_path}", *labels])

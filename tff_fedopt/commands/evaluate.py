@@ -138,5 +138,5 @@ def _settings(folder: Path, changes: dict[str, Any], clients: Any) -> dict[str, 
 
             model = model_files.load_model(kept["model"])
         kept = inputs.with_data(kept | changes, {"train": clients}, folder.parents[1], model)
-        changes = {}
+        changes = {name: kept[name] for name in changes if name in kept}
     return resolve.applicable(kept | own) | changes

@@ -1,9 +1,9 @@
 """Writes a report: its table as CSV and LaTeX, its figures, and a page with all of them."""
 
 import base64
+import collections
 import dataclasses
 import html
-import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,13 +13,13 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
+from tff_fedopt.errors import InputError
 from tff_fedopt.studies import figure_data, figures, latex, results, table
 from tff_fedopt.studies.results import VALIDATION, Row
 from tff_fedopt.support import files, plugins
 from tff_fedopt.training.tables import as_cell
 
 _MOST_DRAWN = 60
-_OURS = re.compile(r"(curves|loss|drift|spread|rates|against_.*)\.(png|pdf|csv)")
 _STYLE: Any = {
     "axes.formatter.min_exponent": 4,  # a log axis says 0.6, and not 6 x 10^-1
     "axes.titlesize": "medium",
@@ -93,6 +93,10 @@ def write(
     remark: str = "",
 ) -> Report:
     rows, names = results.told_apart(rows), table.Names(label or {})
+    renamed = {table.Names({}).in_full(row): names.in_full(row) for row in rows}
+    for name, count in collections.Counter(renamed.values()).items():
+        if count > 1:
+            raise InputError(f"--label calls {count} rows {name}. Give each a name of its own.")
     metric = results.choose_metric([run for row in rows for run in row.runs], metric)
     numbers = table.of(rows, metric, target, last_rounds, names)
     text = table.as_text(numbers, list(rows[0].condition), names)
@@ -102,8 +106,6 @@ def write(
     with files.replacing(folder / "table.tex") as draft:
         headings = [names.of_values(row.condition) for row in rows]
         draft.write_text(latex.tabular(numbers, headings, names(metric), about), encoding="utf-8")
-    for stale in filter(lambda path: _OURS.fullmatch(path.name), folder.iterdir()):
-        stale.unlink()
     canvas = figures.Canvas(figure_width, data.partition(";")[0].replace("$", r"\$"))
     with matplotlib.rc_context(_STYLE):
         drawn = [_embedded(*figure, folder) for figure in _figures(rows, metric, names, canvas)]
