@@ -158,6 +158,7 @@ py_library(
         "tff_fedopt/data/sources/in_memory.py",
         "tff_fedopt/data/sources/leaf.py",
         "tff_fedopt/data/sources/npz.py",
+        "tff_fedopt/data/sources/pairs.py",
         "tff_fedopt/data/sources/sheet.py",
         "tff_fedopt/data/sources/table.py",
         "tff_fedopt/data/sources/table_files.py",

@@ -32,6 +32,11 @@ SWEEP = [
 ]
 
 
+def plan_of(trials):
+    yield trials
+    return trials
+
+
 def outcome(plan, perform=lambda trials: [trial.perform() for trial in trials]):
     results = None
     try:
@@ -236,7 +241,7 @@ def test_a_study_refuses_changed_data_and_a_report_mixed_data(tmp_path):
         if not trial.result():
             trial.perform()
         with workers.opened(None, 0) as here:
-            return here.run([workers.performed([trial])])[0][0].result()
+            return here.run([plan_of([trial])])[0][0].result()
 
     ((x, y),) = helpers.blobs([100])
     with pytest.raises(InputError, match="not a finite number"):
@@ -305,6 +310,6 @@ def test_workers_end_without_a_traceback(sample_data, tmp_path, capfd):
         "total_rounds": 1,
     }
     with workers.opened(None, 1) as one:
-        ((trial,),) = one.run([workers.performed([Trial(given, tmp_path)])])
+        ((trial,),) = one.run([plan_of([Trial(given, tmp_path)])])
     assert trial.result()["status"] == "finished"
     assert "Traceback" not in capfd.readouterr().err

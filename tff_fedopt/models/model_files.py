@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import h5py
 import keras
 import numpy as np
@@ -57,14 +56,20 @@ def load_model(path: str | os.PathLike[str]) -> Any:
 
 def save(model: Any, path: Path, members: Mapping[str, str] | None = None) -> None:
     """With other `members` in its archive. This process can load it, whatever code it needs."""
-    with files.replacing(path) as draft, custom_code.named(model) as objects:
+    with files.replacing(path) as draft:
+        plugins.custom_objects[str(path.absolute())] = _write(model, draft, members or {})
+
+
+def _write(model: Any, path: Path, members: Mapping[str, str]) -> Any:
+    """Gives the objects of users' own that loading it needs."""
+    with custom_code.named(model) as objects:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # of an unbuilt model
-            model.save(draft)
-        with zipfile.ZipFile(draft, "a") as archive:
-            for name, text in (members or {}).items():
+            model.save(path)
+        with zipfile.ZipFile(path, "a") as archive:
+            for name, text in members.items():
                 archive.writestr(name, text)
             adapters.write(model, archive)
-    plugins.custom_objects[str(path.absolute())] = objects
+    return objects
 
 
 def lent(model: Any, folder: Path) -> Path:
@@ -77,14 +82,12 @@ def lent(model: Any, folder: Path) -> Path:
         text = (
             re.sub(r"'shared_object_id': \d+", "", config) + custom_code.text(objects) + str(flags)
         )
-        name = digest([np.array(text + weights_digest(model))])[:12]
-        path = folder.absolute() / f"model_{name}.keras"
-        with filelock.FileLock(folder / ".lock"):
-            if not path.exists():
-                save(model, path)
+        weights = weights_digest(model)
+        path = folder.absolute() / f"model_{digest([np.array(text + weights)])[:12]}.keras"
+        files.write_once(path, lambda draft: _write(model, draft, {}))
         plugins.custom_objects[str(path)] = objects
         copy = load_model(path)
-        if (weights_digest(copy), _trained(copy)) != (weights_digest(model), _trained(model)):
+        if (weights_digest(copy), _trained(copy)) != (weights, _trained(model)):
             raise ValueError("the copy has other weights, or trains others.")
     except (TypeError, ValueError, NotImplementedError, AttributeError, NameError) as error:
         raise InputError(

@@ -21,11 +21,6 @@ type _Job = tuple[int | None, Trial, Callable[..., Any]]
 _STOP_SECONDS = 10
 
 
-def performed(trials: Sequence[Trial]) -> Plan[Sequence[Trial]]:
-    yield trials
-    return trials
-
-
 @contextlib.contextmanager
 def opened(scheduler: str | None, count: int | None) -> Iterator[Workers]:
     """Those at `scheduler`, or `count` local ones, which start when first needed."""

@@ -3,8 +3,10 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+import filelock
 
 
 def default_cache() -> Path:
@@ -25,6 +27,14 @@ def replacing(path: Path) -> Iterator[Path]:
         sync(path.parent)
     finally:
         remove(draft)
+
+
+def write_once(path: Path, write: Callable[[Path], object]) -> None:
+    """For a file that is named by its content, which other processes may be writing too."""
+    with filelock.FileLock(path.with_name(".lock")):
+        if not path.exists():
+            with replacing(path) as draft:
+                write(draft)
 
 
 def sync(path: Path) -> None:

@@ -27,9 +27,6 @@ class Score(NamedTuple):
     by_client: Columns
     """Each metric, and `client` for the ids."""
 
-    def rows(self) -> list[dict[str, Any]]:
-        return rows_of(self.by_client)
-
 
 class _Part(NamedTuple):
     clients: np.ndarray
