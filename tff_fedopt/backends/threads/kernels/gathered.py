@@ -15,6 +15,8 @@ from tff_fedopt.support.internals.numba_cache import borrowing
 
 _TALL = 12 * ROWS  # rows that meet one panel while it is in a core's first cache
 _THICKEST, _WIDEST = 320, 256  # a block of the right matrix, which stays in its second
+_STREAMS = 8  # rows read side by side: more than a core fetches ahead would each wait for memory
+_RUN = 64  # terms of a sum by column, whose rows stay in a core's first cache
 
 
 @compiled
@@ -35,7 +37,7 @@ def of(matrix: np.ndarray, is_transposed: bool) -> Any:
 @compiled
 def room_for(depth: int, width: int) -> np.ndarray:
     """A buffer for `pack`."""
-    return tiles.buffer(depth * -(-width // COLUMNS))
+    return tiles.buffer(depth * -(-width // COLUMNS) + LANES)  # a transposition fills whole squares
 
 
 @compiled
@@ -45,23 +47,37 @@ def room_for_blocks(depth: int, width: int) -> np.ndarray:
 
 
 @borrowing
+def _are_adjacent(indices: np.ndarray) -> bool:
+    found = len(indices) > 0
+    for place in range(len(indices)):
+        found &= indices[place] == indices[0] + place
+    return found
+
+
+@borrowing
 def pack(panels: np.ndarray, right: Any) -> None:
     """Lays out `right` as one panel of `COLUMNS` after another."""
     data, rows, columns = right
-    are_adjacent = True
-    for column in range(len(columns)):
-        are_adjacent &= columns[column] == columns[0] + column
+    depth = len(rows)
+    if _are_adjacent(columns):
+        for top in range(0, depth, _STREAMS):
+            for first in range(0, len(columns), COLUMNS):
+                panel = panels[first // COLUMNS * depth :]
+                for row in range(top, min(top + _STREAMS, depth)):
+                    line = data[rows[row] + columns[0] :][first : len(columns)]
+                    for column in range(0, min(COLUMNS, len(line)), LANES):
+                        store(panel, (row, column), load(line, (column,)))
+        return
+    is_transposed = _are_adjacent(rows)
     for first in range(0, len(columns), COLUMNS):
-        panel, some = panels[first // COLUMNS * len(rows) :], columns[first : first + COLUMNS]
-        for row in range(len(rows)):
+        panel, some = panels[first // COLUMNS * depth :], columns[first : first + COLUMNS]
+        if is_transposed:
+            tiles.transpose(panel, data[rows[0] :], some, depth)
+            continue
+        for row in range(depth):
             line = data[rows[row] :]
-            if are_adjacent:
-                line = line[some[0] : some[0] + len(some)]
-                for column in range(0, len(some), LANES):
-                    store(panel, (row, column), load(line, (column,)))
-            else:
-                for column in range(len(some)):
-                    panel[row, column] = line[np.uint64(some[column])]
+            for column in range(len(some)):
+                panel[row, column] = line[np.uint64(some[column])]
 
 
 @borrowing
@@ -91,3 +107,17 @@ def add_product(result: Any, scale: Any, left: Any, right: Any, room: np.ndarray
             across = slice(start, start + _WIDEST)
             pack(room, (right[0], right[1][inner], right[2][across]))
             add_packed_product(result[:, across], scale, (left[0], left[1], left[2][inner]), room)
+
+
+@borrowing
+def add_product_by_column(result: Any, left: Any, right: np.ndarray) -> None:
+    """Column `j` of the result reads `left` from `j` items further on: a depthwise filter."""
+    data, rows, columns = left
+    for start in range(0, len(columns), _RUN):
+        for top in range(0, len(rows), ROWS):
+            for first in range(0, result.shape[1], COLUMNS):
+                total = result[top : top + ROWS, first : first + COLUMNS]
+                some = data[first:], rows[top:], columns[start : start + _RUN]
+                tiles.multiply_add_by_column(
+                    total, total, np.float32(1), some, right[start:, first:]
+                )

@@ -7,6 +7,7 @@ import tensorflow as tf
 from numpy.lib.stride_tricks import as_strided
 
 from tff_fedopt.backends.threads.kernels import gathered, tiles
+from tff_fedopt.backends.threads.kernels.lanes import load, store
 from tff_fedopt.backends.threads.kernels.tiles import COLUMNS, ROWS
 from tff_fedopt.backends.threads.kernels.vectors import LANES, compiled
 from tff_fedopt.support.internals import c_api
@@ -40,19 +41,12 @@ def multiply_add(
 
 
 @compiled
-def _transpose(result: np.ndarray, source: np.ndarray) -> None:
-    for row in range(0, source.shape[0], LANES):
-        for column in range(0, source.shape[1], LANES):
-            piece = source[row : row + LANES, column : column + LANES]
-            tiles.transpose(result[column:, row:], piece)
-
-
-@compiled
 def _multiply_add(
     result: Any, base: Any, scale: Any, left: Any, right: Any, is_transposed: bool
 ) -> None:
     (rows, columns), depth = result.shape, left.shape[1]
     buffer = tiles.buffer(_THICKEST * is_transposed)
+    flat, starts = right.reshape(-1), gathered.table(columns * is_transposed, depth)
     makes_weights = rows > depth
     most_rows = _SHORT if makes_weights else _TALL
     thickness = _THICKEST
@@ -75,10 +69,10 @@ def _multiply_add(
             panel, layer = divmod(block, layers) if is_transposed else divmod(block, panels)[::-1]
             inner = slice(layer * thickness, (layer + 1) * thickness)
             across = slice(panel * COLUMNS, (panel + 1) * COLUMNS)
-            if is_transposed:
-                _transpose(buffer, right[across, inner])
-            terms = buffer[:, :] if is_transposed else right[inner, across]
             so_far, factors = result[:, across] if layer else base[:, across], left[:, inner]
+            if is_transposed:
+                tiles.transpose(buffer, flat[inner.start :], starts[across], factors.shape[1])
+            terms = buffer[:, :] if is_transposed else right[inner, across]
             start = top
             for tile in range(count):
                 stop = start + least + (tile < taller)
@@ -104,8 +98,9 @@ def _product(_: Any, given: Any) -> None:
         result, factor = flat.reshape(rows, columns), -scale if subtract else scale
         if min(rows, depth) < _WORTH_PACKING:
             return _multiply_add(result, base, factor, left, right, transpose_right)
-        for row, column in np.ndindex(rows, columns):
-            result[row, column] = base[row, column]
+        for row in range(rows):
+            for column in range(0, columns, LANES):
+                store(result, (row, column), load(base, (row, column)))
         factors = gathered.of(stored, transpose_left), gathered.of(right, transpose_right)
         room = gathered.room_for_blocks(depth, columns)
         gathered.add_product(result[:, :columns], factor, factors[0], factors[1], room)

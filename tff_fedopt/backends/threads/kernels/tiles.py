@@ -9,6 +9,7 @@ from numba.core import cgutils, types
 
 from tff_fedopt.backends.threads.kernels import vectors
 from tff_fedopt.backends.threads.kernels.vectors import LANES
+from tff_fedopt.support.internals.numba_cache import borrowing
 
 ROWS, _PARTS = 6, LANES // 4  # the sums fill three quarters of the registers
 COLUMNS = _PARTS * LANES
@@ -43,8 +44,13 @@ class _Matrix:
         return self._code.gep(self.item(row), [_Size(part * LANES)])
 
     def load(self, row: Any, masks: list[Any]) -> list[Any]:
-        """The row's first vectors, one for each mask."""
-        return [vectors.load(self._code, self.vector(row, n), mask) for n, mask in enumerate(masks)]
+        return _vectors_at(self._code, self.item(row), masks)
+
+
+def _vectors_at(code: ir.IRBuilder, item: Any, masks: list[Any]) -> list[Any]:
+    """One after another, one for each mask."""
+    places = (code.gep(item, [_Size(part * LANES)]) for part in range(len(masks)))
+    return [vectors.load(code, place, mask) for place, mask in zip(places, masks, strict=True)]
 
 
 class _Gathered:
@@ -62,6 +68,50 @@ class _Gathered:
         return place
 
 
+def _tile(context: Any, code: ir.IRBuilder, signature: Any, values: Any, by_column: bool) -> Any:
+    kinds = signature.args
+    result, base, right = (_Matrix(context, code, kinds[at], values[at]) for at in (0, 1, 4))
+    layout: Any = _Matrix if isinstance(kinds[3], types.Array) else _Gathered
+    left = layout(context, code, kinds[3], values[3])
+    scale, fetches = vectors.repeated(code, values[2]), len(values) > 5 and kinds[5] != types.none
+
+    def factors(item: Any, masks: list[Any]) -> list[Any]:
+        if by_column:
+            return _vectors_at(code, item, masks)
+        return [vectors.repeated(code, code.load(item))] * len(masks)
+
+    def tile(rows: int, masks: list[Any]) -> None:
+        cells = itertools.product(range(rows), range(len(masks)))
+        sums = {cell: cgutils.alloca_once_value(code, vectors.VECTOR(None)) for cell in cells}
+        with cgutils.for_range(code, left.columns) as step:
+            if fetches:
+                vectors.prefetch(code, code.add(values[5], code.mul(step.index, values[6])))
+            terms = right.load(step.index, masks)
+            for (row, part), held in sums.items():
+                if not part:
+                    own = factors(left.item(row, step.index), masks)
+                total = vectors.multiply_add(code, own[part], terms[part], code.load(held))
+                code.store(total, held)
+        bases = [base.load(row, masks) for row in range(rows)]
+        for (row, part), held in sums.items():
+            total = vectors.multiply_add(code, scale, code.load(held), bases[row][part])
+            vectors.store(code, total, result.vector(row, part), masks[part])
+
+    # A loop for each number of rows and of vectors, with and without a mask, which slows a store.
+    edges = [vectors.below(code, start, result.columns) for start in range(0, COLUMNS, LANES)]
+    widths = [[*[None] * part, last] for part, mask in enumerate(edges) for last in (mask, None)]
+    parts = (code.udiv(code.sub(result.columns, _Size(less)), _Size(LANES)) for less in (0, 1))
+    width, done = code.add(*parts), code.append_basic_block()
+    choice = code.switch(code.add(code.mul(width, _Size(ROWS)), result.rows), done)
+    for (number, masks), rows in itertools.product(enumerate(widths), range(1, ROWS + 1)):
+        code.position_at_end(code.append_basic_block())
+        choice.add_case(_Size(number * ROWS + rows), code.block)
+        tile(rows, masks)
+        code.branch(done)
+    code.position_at_end(done)
+    return context.get_dummy_value()
+
+
 @vectors.intrinsic
 def multiply_add(
     _: Any, result: Any, base: Any, scale: Any, left: Any, right: Any, ahead: Any, pace: Any
@@ -71,61 +121,31 @@ def multiply_add(
     `left` may be `_Gathered`. Unless `ahead` is None, each of its columns also fetches a cache
     line: at that address, then `pace` bytes on.
     """
-
-    def generate(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        kinds = signature.args
-        result, base, right = (_Matrix(context, code, kinds[at], values[at]) for at in (0, 1, 4))
-        layout: Any = _Matrix if isinstance(kinds[3], types.Array) else _Gathered
-        left = layout(context, code, kinds[3], values[3])
-        scale, ahead, pace = vectors.repeated(code, values[2]), values[5], values[6]
-
-        def tile(rows: int, masks: list[Any]) -> None:
-            cells = itertools.product(range(rows), range(len(masks)))
-            sums = {cell: cgutils.alloca_once_value(code, vectors.VECTOR(None)) for cell in cells}
-            with cgutils.for_range(code, left.columns) as step:
-                if kinds[5] != types.none:
-                    vectors.prefetch(code, code.add(ahead, code.mul(step.index, pace)))
-                terms = right.load(step.index, masks)
-                for (row, part), held in sums.items():
-                    if not part:
-                        factor = vectors.repeated(code, code.load(left.item(row, step.index)))
-                    total = vectors.multiply_add(code, factor, terms[part], code.load(held))
-                    code.store(total, held)
-            bases = [base.load(row, masks) for row in range(rows)]
-            for (row, part), held in sums.items():
-                total = vectors.multiply_add(code, scale, code.load(held), bases[row][part])
-                vectors.store(code, total, result.vector(row, part), masks[part])
-
-        # A loop for each number of rows and of vectors. The last of a narrower tile has a mask.
-        edges = [vectors.below(code, start, result.columns) for start in range(0, COLUMNS, LANES)]
-        widths = [*([None] * part + [mask] for part, mask in enumerate(edges)), [None] * _PARTS]
-        is_whole = code.icmp_signed("==", result.columns, _Size(COLUMNS))
-        last_part = code.udiv(code.sub(result.columns, _Size(1)), _Size(LANES))
-        width, done = code.select(is_whole, _Size(_PARTS), last_part), code.append_basic_block()
-        choice = code.switch(code.add(code.mul(width, _Size(ROWS)), result.rows), done)
-        for (number, masks), rows in itertools.product(enumerate(widths), range(1, ROWS + 1)):
-            code.position_at_end(code.append_basic_block())
-            choice.add_case(_Size(number * ROWS + rows), code.block)
-            tile(rows, masks)
-            code.branch(done)
-        code.position_at_end(done)
-        return context.get_dummy_value()
-
-    return types.void(result, base, types.float32, left, right, ahead, pace), generate
+    signature = types.void(result, base, types.float32, left, right, ahead, pace)
+    return signature, lambda *given: _tile(*given, by_column=False)
 
 
 @vectors.intrinsic
-def transpose(_: Any, result: Any, source: Any) -> Any:
-    """Fills a square of `LANES` rows and columns from a `source` that is no larger."""
+def multiply_add_by_column(
+    _: Any, result: Any, base: Any, scale: Any, left: Any, right: Any
+) -> Any:
+    """As `multiply_add`, but column `j` of the result reads `left` from `j` items further on."""
+    signature = types.void(result, base, types.float32, left, right)
+    return signature, lambda *given: _tile(*given, by_column=True)
 
+
+@vectors.intrinsic
+def _transpose_square(_: Any, result: Any, data: Any, starts: Any, length: Any) -> Any:
     def generate(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        result, source = (
-            _Matrix(context, code, *pair) for pair in zip(signature.args, values, strict=True)
+        result = _Matrix(context, code, signature.args[0], values[0])
+        data, starts = (
+            context.make_array(signature.args[at])(context, code, values[at]) for at in (1, 2)
         )
-        mask, rows = vectors.below(code, 0, source.columns), []
+        mask, rows = vectors.below(code, 0, values[3]), []
         for number in map(_Size, range(LANES)):
-            present = code.select(code.icmp_signed("<", number, source.rows), number, _Size(0))
-            rows += source.load(present, [mask])
+            present = code.select(code.icmp_signed("<", number, starts.nitems), number, _Size(0))
+            start = code.load(code.gep(starts.data, [present]))
+            rows.append(vectors.load(code, code.gep(data.data, [start]), mask))
         half = LANES // 2
         for _ in range(half.bit_length()):  # riffling the rows so often transposes them
             rows = [
@@ -137,4 +157,12 @@ def transpose(_: Any, result: Any, source: Any) -> Any:
             vectors.store(code, row, result.vector(index, 0))
         return context.get_dummy_value()
 
-    return types.void(result, source), generate
+    return types.void(result, data, starts, types.intp), generate
+
+
+@borrowing
+def transpose(result: np.ndarray, data: np.ndarray, starts: np.ndarray, length: int) -> None:
+    """Column `j` becomes `data[starts[j]:][:length]`. It fills whole squares of `LANES`."""
+    for column in range(0, len(starts), LANES):
+        for row in range(0, length, LANES):
+            _transpose_square(result[row:, column:], data[row:], starts[column:], length - row)

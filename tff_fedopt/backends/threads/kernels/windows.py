@@ -16,9 +16,6 @@ from tff_fedopt.backends.threads.kernels import gathered
 from tff_fedopt.backends.threads.kernels.lanes import load, store
 from tff_fedopt.backends.threads.kernels.vectors import LANES, compiled
 from tff_fedopt.support.internals import c_api
-from tff_fedopt.support.internals.numba_cache import borrowing
-
-_RUN = 64  # terms of a depthwise sum, whose rows stay in a core's first cache
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,25 +114,6 @@ def _padded(images: np.ndarray, height: int, size: int, line: int, corner: int) 
     return frames
 
 
-@borrowing
-def _add_by_channel(result: Any, data: Any, rows: Any, columns: Any, right: Any) -> None:
-    """Three rows at once, whose sums need not wait for each other. The last may repeat."""
-    for start in range(0, len(columns), _RUN):
-        for a in range(0, len(rows), 3):
-            b, c = min(a + 1, len(rows) - 1), min(a + 2, len(rows) - 1)
-            for at in range(0, result.shape[1], LANES):
-                x, y, z = load(result, (a, at)), load(result, (b, at)), load(result, (c, at))
-                of_x, of_y, of_z = rows[a] + at, rows[b] + at, rows[c] + at
-                for index in range(start, min(start + _RUN, len(columns))):
-                    factor, offset = load(right, (index, at)), columns[index]
-                    x = x + factor * load(data, (of_x + offset,))
-                    y = y + factor * load(data, (of_y + offset,))
-                    z = z + factor * load(data, (of_z + offset,))
-                store(result, (a, at), x)
-                store(result, (b, at), y)
-                store(result, (c, at), z)
-
-
 @c_api.op
 def _windows(_: Any, given: Any) -> None:
     height, size, line, corner, is_transposed, is_depthwise = c_api.matrix(given, 0, np.int64)[0]
@@ -157,5 +135,5 @@ def _windows(_: Any, given: Any) -> None:
     flat[:] = 0
     result = flat.reshape(len(rows), width)
     if is_depthwise:
-        return _add_by_channel(result, data, rows, columns, right)
+        return gathered.add_product_by_column(result, (data, rows, columns), right)
     gathered.add_product(result[:, :width], np.float32(1), (data, rows, columns), terms, room)
