@@ -97,6 +97,20 @@ def attention(name, *arguments, **options):
     return Case(body, SERIES)
 
 
+def adapted(k):
+    """LoRA on each kind of kernel. The last one's final axis is not its result's."""
+    stack, shape = [
+        k.layers.Dense(5, "gelu"),
+        k.layers.EinsumDense("abc,cde->abde", (6, 2, 3), "gelu", bias_axes="de"),
+        k.layers.EinsumDense("abde,fde->abf", (6, 4)),
+    ], (None, *SERIES)  # fmt: skip
+    for layer in stack:
+        layer.build(shape)
+        layer.enable_lora(2, lora_alpha=3, b_initializer="glorot_uniform")
+        shape = layer.compute_output_shape(shape)
+    return stack
+
+
 def penalising(k):
     class Penalty(k.layers.Layer):
         def call(self, x):
@@ -260,6 +274,7 @@ CASES = {
     "multi_hot": layers(TOKENS, ("CategoryEncoding", 9, "multi_hot")),
     "counts": layers(TOKENS, ("CategoryEncoding", 9, "count")),
     "discretization": layers(FLAT, ("Discretization", [-0.5, 0.0, 0.5]), ("Embedding", 4, 2)),
+    "adapters": Case(adapted, SERIES),
     "attention": attention("Attention"),
     "additive_attention": attention("AdditiveAttention"),
     "multi_head": attention("MultiHeadAttention", 2, 2, use_causal_mask=True),

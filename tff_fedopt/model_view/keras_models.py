@@ -9,7 +9,7 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.model_view import marked_layers
+from tff_fedopt.model_view import low_rank, marked_layers
 from tff_fedopt.support.internals import of_keras
 
 MODELS = keras.Model | tf.keras.Model
@@ -177,7 +177,11 @@ class _KerasModel(tff.learning.models.VariableModel):
         # draw of TensorFlow's own follows the backend's seed instead.
         for state in self.scratch_variables:
             state.assign(tf.random.uniform([2], 0, tf.int32.max, state.dtype))
-        with of_keras.keras_default_generator(self._unseeded), marked_layers.marking(self._model):
+        with (
+            of_keras.keras_default_generator(self._unseeded),
+            marked_layers.marking(self._model),
+            low_rank.factored(self._model),
+        ):
             return self._model(x, training=training)
 
     @tf.function

@@ -1,4 +1,4 @@
-"""Marks what Keras 3's normalising and recurrent layers compute. Their own code still runs."""
+"""Marks what Keras 3's normalising, recurrent and GELU layers compute. Their own code runs."""
 
 import contextlib
 import functools
@@ -21,6 +21,8 @@ def marking(model: Any) -> Iterator[None]:
         for layer in of_keras.layers_within(model):
             if type(layer) in _METHODS and layer.built and layer.dtype_policy.name == "float32":
                 name, wrapper = _METHODS[type(layer)]
+                if wrapper is _activating and layer.activation is not keras.activations.gelu:
+                    continue
                 method = functools.partial(wrapper, layer, getattr(layer, name))
                 stack.enter_context(of_keras.method_replaced(layer, name, method))
         yield
@@ -86,6 +88,10 @@ def _normalising(layer: Any, call: Callable[..., Any], inputs: Any, **options: A
     return _marked("normalisation", compute, [inputs], weights, [], epsilon=epsilon, **settings)[0]
 
 
+def _activating(layer: Any, gelu: Callable[[Any], Any], x: Any) -> Any:
+    return _marked("gelu", lambda x: [gelu(x)], [x], [], [])[0] if _is_dense(x, 2) else gelu(x)
+
+
 def _recurring(
     layer: Any,
     loop: Callable[..., Any],
@@ -133,4 +139,8 @@ _METHODS: dict[type, tuple[str, Callable[..., Any]]] = {
     layers.LayerNormalization: ("call", _normalising),
     layers.LSTM: ("inner_loop", _recurring),
     layers.GRU: ("inner_loop", _recurring),
+    **dict.fromkeys(
+        [layers.Activation, layers.Dense, layers.EinsumDense, layers.Conv1D, layers.Conv2D],
+        ("activation", _activating),
+    ),
 }

@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import scipy.stats
 import tensorflow as tf
 import tensorflow_federated as tff
 from helpers import assert_close, normal, use_every_kernel
@@ -13,6 +14,7 @@ import tff_fedopt
 from tff_fedopt.backends import contexts
 from tff_fedopt.backends.threads import rewrites
 from tff_fedopt.backends.threads.kernels.contractions import contract
+from tff_fedopt.backends.threads.kernels.gelu import Gelu
 from tff_fedopt.backends.threads.kernels.normalisation import Normalisation
 from tff_fedopt.backends.threads.kernels.recurrence import Recurrence
 from tff_fedopt.graphs import nodes
@@ -64,6 +66,7 @@ def pairs(least, most):
 @given(pairs(0, 6), pairs(1, 4), pairs(1, 20), st.integers(-1, 3), st.booleans(), st.booleans())
 @example((1, 2), (3, 3), (40, 270), 1, True, False)  # several blocks in each direction
 @example((9, 9), (3, 3), (11, 1), 2, True, True)
+@example((6, 6), (3, 3), (88, 1), 1, True, True)  # several tiles of channels
 @example((0, 0), (1, 1), (3, 3), 3, True, False)  # a stride beyond the image
 def test_a_convolution_and_its_gradients_are_tensorflows(
     extra, window, widths, step, same, depthwise
@@ -119,6 +122,14 @@ def test_normalisation_keeps_its_precision_over_many_rows_far_from_zero():
     np.testing.assert_allclose(found, (exact - exact.mean(0)) / exact.std(0), atol=2e-5)
 
 
+def test_gelu_and_its_slope_are_scipys_and_pass_on_nan():
+    x = np.array([*np.linspace(-12, 12, 4001), 0, 1e-20, -1e15, 1e15, np.nan], "f")
+    (y,), (slope,) = computed(lambda x: Gelu().forward(x), [x])
+    exact, normal = x.astype("d"), scipy.stats.norm
+    np.testing.assert_allclose(y, exact * normal.cdf(exact), rtol=1e-6, atol=4e-7)
+    np.testing.assert_allclose(slope, normal.cdf(exact) + exact * normal.pdf(exact), atol=5e-7)
+
+
 def test_the_recurrent_tanh_is_exact_near_zero_and_passes_on_nan():
     x = np.array([0, 1e-20, -1e-6, 0.01, -0.4, 3, -50, 1e30, np.nan], "f")
     weights = [[0, 0, 1]], [[0, 0, 0]], [[-99, 0, 0], [0, 0, 0]]  # a GRU that gives tanh(x)
@@ -130,7 +141,7 @@ def test_the_recurrent_tanh_is_exact_near_zero_and_passes_on_nan():
 def test_kernels_take_the_place_of_ordinary_layers_and_keep_their_dropout(monkeypatch):
     def model_fn():
         stack = [keras.Input((5, 4)), keras.layers.GRU(20, dropout=0.5, return_sequences=True)]
-        stack += [keras.layers.Dense(400), keras.layers.LayerNormalization()]
+        stack += [keras.layers.Dense(400, "gelu"), keras.layers.LayerNormalization()]
         model, loss = keras.Sequential(stack), keras.losses.MeanSquaredError()
         return tff_fedopt.from_keras_model(model, loss, clients[0].element_spec)
 
@@ -147,5 +158,5 @@ def test_kernels_take_the_place_of_ordinary_layers_and_keep_their_dropout(monkey
         with tff.framework.get_context_stack().install(contexts.create_context("threads")):
             ends.append(process.next(start, clients).state.global_model_weights.trainable)
     assert_close(*ends, 1e-4)
-    assert {"TffFedoptRecurBack", "TffFedoptNormaliseBack"} <= set(ops)
-    assert not {"TensorListPushBack", "Rsqrt"} & set(ops)
+    assert {"TffFedoptRecurBack", "TffFedoptNormaliseBack", "TffFedoptGelu"} <= set(ops)
+    assert not {"TensorListPushBack", "Rsqrt", "Erfc"} & set(ops)

@@ -24,6 +24,9 @@ def config_for(graph_def: tf.compat.v1.GraphDef, alone: bool) -> tf.compat.v1.Co
         inter_op_parallelism_threads=-1,
         device_count={"GPU": 0},
     )
+    if any(node.op == "ReadFile" for node in graph_def.node):  # or it keeps copies of the weights
+        config.graph_options.rewrite_options.disable_meta_optimizer = True
+        config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
     functions = graph_def.library.function
     if not any(_is_heavy(node) for function in functions for node in function.node_def):
         config.experimental.executor_type = of_tensorflow.SINGLE_THREADED_EXECUTOR

@@ -59,6 +59,11 @@ def layers_within(model: Any) -> list[Any]:
     return list(model._flatten_layers())
 
 
+def unmerged_kernel(layer: Any) -> Any:
+    """A dense layer's `kernel` has its LoRA adapter added."""
+    return layer._kernel
+
+
 @contextlib.contextmanager
 def method_replaced(layer: Any, name: str, method: Callable[..., Any]) -> Iterator[None]:
     """For one layer, past Keras's tracking of attributes."""

@@ -1,5 +1,6 @@
 """Pieces of a matrix product that fit in a core's vector registers."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -68,7 +69,7 @@ class _Gathered:
         return place
 
 
-def _tile(context: Any, code: ir.IRBuilder, signature: Any, values: Any, by_column: bool) -> Any:
+def _tile(context: Any, code: ir.IRBuilder, signature: Any, values: Any, *, by_column: bool) -> Any:
     kinds = signature.args
     result, base, right = (_Matrix(context, code, kinds[at], values[at]) for at in (0, 1, 4))
     layout: Any = _Matrix if isinstance(kinds[3], types.Array) else _Gathered
@@ -122,7 +123,7 @@ def multiply_add(
     line: at that address, then `pace` bytes on.
     """
     signature = types.void(result, base, types.float32, left, right, ahead, pace)
-    return signature, lambda *given: _tile(*given, by_column=False)
+    return signature, functools.partial(_tile, by_column=False)
 
 
 @vectors.intrinsic
@@ -131,7 +132,7 @@ def multiply_add_by_column(
 ) -> Any:
     """As `multiply_add`, but column `j` of the result reads `left` from `j` items further on."""
     signature = types.void(result, base, types.float32, left, right)
-    return signature, lambda *given: _tile(*given, by_column=True)
+    return signature, functools.partial(_tile, by_column=True)
 
 
 @vectors.intrinsic

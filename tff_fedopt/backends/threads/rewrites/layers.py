@@ -1,4 +1,4 @@
-"""Kernels in place of the stretches that are marked as normalising or recurrent layers."""
+"""Kernels in place of the stretches that are marked as normalisation, recurrence or GELU."""
 
 import collections
 from typing import Any
@@ -16,15 +16,20 @@ def use_kernels(body: Editor) -> None:
     for node, mark in found:
         if mark.kind == marks.GRADIENT:
             linked[nodes.producer(node.input[mark.results])].append(node)
-    for node, mark in [pair for pair in found if pair[1].kind != marks.GRADIENT]:
-        if sum(map(body.known_size, node.input[mark.results :])) >= _FEWEST_NUMBERS:
-            _replace(body, node, mark, linked[node.name])
+    forward = [(node, mark) for node, mark in found if mark.kind != marks.GRADIENT]
+    sizes = [sum(map(body.known_size, node.input[mark.results :])) for node, mark in forward]
+    for node, mark in forward if max(sizes, default=0) >= _FEWEST_NUMBERS else ():
+        _replace(body, node, mark, linked[node.name])
     if found:
         body.prune()
 
 
 def _kernel(mark: marks.Mark) -> Any:
     """Its `forward` gives the results, and a memory from which `backward` gives the gradients."""
+    if mark.kind == "gelu":
+        from tff_fedopt.backends.threads.kernels.gelu import Gelu
+
+        return Gelu()
     if mark.kind == "recurrence":
         from tff_fedopt.backends.threads.kernels.recurrence import Recurrence
 
