@@ -33,7 +33,9 @@ class Words:
     def fit(cls, texts: dict[str, np.ndarray], rows: np.ndarray, length: int) -> Words:
         layer = layers.TextVectorization(_MOST_WORDS)
         seen = [cell for column in texts.values() for cell in column[rows].tolist()]
-        layer.adapt(tf.data.Dataset.from_tensor_slices(seen).batch(4096))
+        for batch in tf.data.Dataset.from_tensor_slices(seen).batch(4096):
+            layer.update_state(batch)  # `adapt` would print a progress bar among the results
+        layer.finalize_state()
         if not (vocabulary := list(map(str, layer.get_vocabulary(include_special_tokens=False)))):
             raise InputError("The text of the training examples has no words.")
         return cls(vocabulary, list(texts), length)
