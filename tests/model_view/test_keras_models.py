@@ -1,8 +1,10 @@
 """`from_keras_model`, against eager Keras."""
 
+import gc
 import random
 import subprocess
 import sys
+import weakref
 
 import helpers
 import keras
@@ -14,6 +16,7 @@ import tensorflow_federated as tff
 
 import tff_fedopt
 from tff_fedopt import InputError
+from tff_fedopt.model_view import view
 
 SPEC = tf.TensorSpec([None, 6]), tf.TensorSpec([None], tf.int64)
 CLIENTS = helpers.blobs((21, 5, 12))
@@ -247,6 +250,7 @@ def test_a_saved_model_needs_only_keras_3(tmp_path, monkeypatch):
     results = helpers.train(tmp_path, **stored_inputs.RUNS["table"], total_rounds=20)
     program = f"""
 import sys
+import weakref
 sys.modules["tff_fedopt"] = sys.modules["tf_keras"] = None
 import keras, pandas as pd
 model = keras.models.load_model("{results}/model.keras")
@@ -255,3 +259,16 @@ print(model.predict({{name: rows[name].to_numpy() for name in model.input}}, ver
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "[0 1]\n" and "Warning" not in done.stderr, done.stderr
+
+
+def test_a_dropped_process_frees_its_models_graph():
+    graphs = weakref.WeakSet()
+
+    def model_fn():
+        graphs.add(tf.compat.v1.get_default_graph())
+        return tff_fedopt.from_keras_model(network(keras), cross_entropy(keras), SPEC)
+
+    for _ in range(2):
+        view.ModelView(model_fn)
+    gc.collect()
+    assert len(graphs) < 2  # TensorFlow may still hold the last

@@ -82,7 +82,9 @@ def run(
             )
         with contextlib.ExitStack() as cleanup:
             training = _Run(settings, experiment, outputs, checkpoints, checkpoint, cleanup, stop)
-            return training.finish(quiet, callback, ends_at_ctrl_c)
+            conclude = training.finish(quiet, callback, ends_at_ctrl_c)
+            del training, experiment  # their graphs make room for the Keras model
+            return conclude()
 
 
 class _Run:
@@ -139,7 +141,8 @@ class _Run:
 
     def finish(
         self, quiet: bool, callback: Callback | None, ends_at_ctrl_c: bool
-    ) -> dict[str, Any]:
+    ) -> Callable[[], dict[str, Any]]:
+        """Gives what saves the model and the summary."""
         try:
             self._checkpoint()
             try:
@@ -150,13 +153,14 @@ class _Run:
                 stopped_by = "interrupt"
                 self._interrupts.forget()
             self._checkpoint()
-            return self._conclude(stopped_by)
+            return self._tested(stopped_by)
         except Interrupted:
             self._checkpoint()
             raise
         except DivergedError as error:
             self._checkpoint()
-            self._summarise(self._model(), status="diverged", reason=str(error))
+            summary = self._summary(self._model(), status="diverged", reason=str(error))
+            self._outputs.write_summary(summary)
             raise
 
     def _train(self, quiet: bool, callback: Callback | None) -> str | None:
@@ -273,9 +277,9 @@ class _Run:
         rows = scoring.rows_of(columns) if self._settings.per_client_metrics else []
         return [{"split": split, **row} for row in rows]
 
-    def _conclude(self, stopped_by: str | None) -> dict[str, Any]:
-        experiment = self._experiment
-        with self._interrupts.allowed():
+    def _tested(self, stopped_by: str | None) -> Callable[[], dict[str, Any]]:
+        experiment, outputs, interrupts = self._experiment, self._outputs, self._interrupts
+        with interrupts.allowed():
             # Not kept: a run that is extended must choose as one that never stopped here.
             model_round, weights, validation = self._chosen()
             test = validation
@@ -286,33 +290,40 @@ class _Run:
                 test = self._score(
                     weights, experiment.test, scoring.sample_clients(experiment.test, None, 0)
                 )
-            metrics = test.metrics | (experiment.assess(weights) if experiment.assess else {})
         test_row = tables.flatten(test.metrics, "eval/")
         self._log.append(self._rounds.done + 1, test_row, self._client_rows("test", test.by_client))
-        experiment.save_model(weights, self._outputs.results)
-        outcome = {"validation": validation.metrics, "test": metrics, "model_round": model_round}
         if stopped_by in ("callback", "interrupt") and not self._settings.get("dp_epsilon"):
-            repeating.write(self._outputs.results, self._settings, total_rounds=self._rounds.done)
-        return self._summarise(weights, status="finished", stopped_by=stopped_by, **outcome)
+            repeating.write(outputs.results, self._settings, total_rounds=self._rounds.done)
+        scores = {"validation": validation.metrics, "test": dict(test.metrics)}
+        summary = self._summary(
+            weights, status="finished", stopped_by=stopped_by, **scores, model_round=model_round
+        )
+        assess, save_model = experiment.assess, experiment.save_model
 
-    def _summarise(self, weights: Any, **outcome: Any) -> dict[str, Any]:
+        def conclude() -> dict[str, Any]:
+            with interrupts.allowed():
+                summary["test"] |= assess(weights) if assess else {}
+            save_model(weights, outputs.results)
+            return outputs.write_summary(summary)
+
+        return conclude
+
+    def _summary(self, weights: Any, **outcome: Any) -> dict[str, Any]:
         totals, rounds = self._totals, self._rounds.done
         seconds = {name.split("/")[1]: total for name, total in totals.items() if "/" in name}
-        return self._outputs.write_summary(
-            {
-                **outcome,
-                "rounds": rounds,
-                "seconds_per_round": (seconds.get("training", 0) + seconds.get("data", 0))
-                / max(rounds, 1),
-                "weights_sha256": digest(weights),
-                **self._experiment.facts(),
-                "keeps_best": bool(self._keeps_best),
-                **{name: total for name, total in totals.items() if "/" not in name},
-                "seconds": seconds,
-                "data_fingerprint": self._experiment.data_fingerprint,
-                "settings": dict(self._settings),
-            }
-        )
+        return {
+            **outcome,
+            "rounds": rounds,
+            "seconds_per_round": (seconds.get("training", 0) + seconds.get("data", 0))
+            / max(rounds, 1),
+            "weights_sha256": digest(weights),
+            **self._experiment.facts(),
+            "keeps_best": bool(self._keeps_best),
+            **{name: total for name, total in totals.items() if "/" not in name},
+            "seconds": seconds,
+            "data_fingerprint": self._experiment.data_fingerprint,
+            "settings": dict(self._settings),
+        }
 
     def _checkpoint(self) -> None:
         rounds = self._rounds

@@ -48,7 +48,8 @@ def marked(
     upstream: list[Tensors] = []
 
     def through(tensors: Tensors, backwards: Callable[..., Tensors]) -> Tensors:
-        return tf.custom_gradient(lambda *given: (tf.identity_n(given), backwards))(*tensors)
+        identity = of_tensorflow.custom_gradient(lambda *given: (tf.identity_n(given), backwards))
+        return identity(*tensors)
 
     def before(*gradients: Any) -> Tensors:
         upstream.append(list(map(tf.convert_to_tensor, gradients)))

@@ -54,10 +54,10 @@ def load_model(path: str | os.PathLike[str]) -> Any:
     return model
 
 
-def save(model: Any, path: Path, members: Mapping[str, str] | None = None) -> None:
+def save(model: Any, path: Path, members: Mapping[str, str]) -> None:
     """With other `members` in its archive. This process can load it, whatever code it needs."""
     with files.replacing(path) as draft:
-        plugins.custom_objects[str(path.absolute())] = _write(model, draft, members or {})
+        plugins.custom_objects[str(path.absolute())] = _write(model, draft, members)
 
 
 def _write(model: Any, path: Path, members: Mapping[str, str]) -> Any:

@@ -9,6 +9,7 @@ from keras import layers
 
 from tff_fedopt.models.model import Model
 from tff_fedopt.models.objectives import Loss, Ratio
+from tff_fedopt.support.internals import of_tensorflow
 
 
 class BagOfWords(layers.Layer):
@@ -29,7 +30,7 @@ class BagOfWords(layers.Layer):
         rows = tf.cast(tf.gather_nd(words, indices), tf.int64)
         shape = tf.stack([tf.shape(words, tf.int64)[0], self.kernel.shape[0]])
 
-        @tf.custom_gradient  # TensorFlow's is dense
+        @of_tensorflow.custom_gradient  # TensorFlow's is dense
         def product(kernel: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.IndexedSlices]]:
             def gradient(upstream: tf.Tensor) -> tf.IndexedSlices:
                 values = tf.gather(upstream, examples) * shares[:, None]
@@ -44,7 +45,7 @@ class BagOfWords(layers.Layer):
 def cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     """Of each example: the mean over tags. `tf.nn`'s version takes 20 passes for its gradient."""
 
-    @tf.custom_gradient
+    @of_tensorflow.custom_gradient
     def by_tag(logits: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
         losses = tf.nn.relu(logits) - logits * labels + tf.math.log(1 + tf.exp(-tf.abs(logits)))
         return losses, lambda upstream: upstream * (tf.sigmoid(logits) - labels)

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf.internal import api_implementation
 from tensorflow.core.protobuf import config_pb2
+from tensorflow.python.framework import ops
 
 OUTPUT_SHAPES, INPUT_SHAPES = "_output_shapes", "_input_shapes"
 """The attributes that hold what is known of a node's shapes, and of a function's."""
@@ -48,6 +49,24 @@ def session_callable(
 def set_attr(op: tf.Operation, name: str, text: str) -> None:
     """On an op that was made by its own function, and so is known to any `GradientTape`."""
     op._set_attr(name, tf.compat.v1.AttrValue(s=text.encode()))
+
+
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`tf.custom_gradient`, whose registry would keep every graph that it was called in."""
+
+    def call(*arguments: Any) -> Any:
+        results = tf.custom_gradient(function)(*arguments)
+        if tf.is_symbolic_tensor(first := tf.nest.flatten(results)[0]):
+            graph, name = first.graph, first.op.get_attr("_gradient_op_type").decode()
+            while isinstance(graph, tf.__internal__.FuncGraph):
+                graph = graph.outer_graph
+            entry = ops._gradient_registry._registry[name]
+            graph.add_to_collection("custom_gradients", entry["type"])
+            gradient: Any = weakref.ref(entry["type"])
+            entry["type"] = lambda *upstream: gradient()(*upstream)
+        return results
+
+    return call
 
 
 def serialised_options(options: tf.data.Options) -> bytes:
