@@ -84,6 +84,11 @@ class Correction:
         """If not, `correct` may be given only those rows of an embedding that had a gradient."""
         return True
 
+    @property
+    def adds_memory(self) -> bool:
+        """Whether `correct` only adds `memory` to the gradients, so that it can be done later."""
+        return False
+
     def hparams(self) -> dict[str, float]:
         """Numbers that `set_hparams` can change."""
         return {}

@@ -32,6 +32,10 @@ class Scaffold(Correction):
         self.needs_full_gradient = option == 1
         self.needs_path_length = option == 2
 
+    @property
+    def adds_memory(self) -> bool:
+        return type(self).correct is Scaffold.correct
+
     def server_state(self, specs: list[tf.TensorSpec]) -> Tensors:
         return tensors.zeros(specs)
 

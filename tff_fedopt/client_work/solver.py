@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tff_fedopt.client_work import touched_rows
 from tff_fedopt.client_work.corrections import Client, Correction, LocalStep, Outcome, Server
+from tff_fedopt.client_work.deferred import Deferred
 from tff_fedopt.client_work.path_length import advance_by_coordinate, path_length
 from tff_fedopt.client_work.weighting import Weighting
 from tff_fedopt.graphs.randomness import fold_in
@@ -117,7 +118,7 @@ class LocalSolver:
         )
 
     def step(self, progress: Progress, batch: Any) -> Progress:
-        trainable, non_trainable = progress.weights
+        (held, non_trainable), deferred = progress.weights, self._deferred(progress)
 
         def run(at: Tensors) -> Any:
             weights = ModelWeights(at, non_trainable)
@@ -125,7 +126,7 @@ class LocalSolver:
                 weights, progress.metric_state, batch, progress.seed, training=True
             )
 
-        result = run(trainable)
+        result = run(deferred.applied(held))
         gradients, trainable = result.gradients, result.trainable
         touched = touched_rows.marked(progress.touched, gradients)
         if self.corrections:
@@ -136,7 +137,8 @@ class LocalSolver:
                     weights, _dense(gradients), lambda at: _dense(run(at).gradients), rows.taken
                 )
                 gradients = correction.correct(memory, step)
-            gradients = rows.as_slices(gradients)
+            gradients = deferred.chosen(result.gradients, others=rows.as_slices(gradients))
+            trainable = deferred.chosen(held, others=trainable)
         optimizer, trainable = self.optimizer.next(progress.optimizer, trainable, gradients)
         if progress.paths and isinstance(self.optimizer, Adaptive):
             paths = advance_by_coordinate(
@@ -155,7 +157,8 @@ class LocalSolver:
         )
 
     def finish(self, inputs: ClientInputs, progress: Progress) -> LocalResult:
-        before, after = inputs.weights, progress.weights
+        before, (held, non_trainable) = inputs.weights, progress.weights
+        after = ModelWeights(self._deferred(progress).applied(held), non_trainable)
         weight, length = self.weight_of(inputs, progress.count), None
         if self.needs_path_length:
             hparams, dtype = inputs.optimizer_hparams, before.trainable[0].dtype
@@ -194,6 +197,12 @@ class LocalSolver:
             norm,
             tensors.each(lambda flag: tf.cast(flag, tf.int32), status),
         )
+
+    def _deferred(self, progress: Progress) -> Deferred:
+        can_wait = isinstance(self.optimizer, PlainSgd) and len(self.corrections) == 1
+        can_wait = can_wait and self.corrections[0].adds_memory
+        positions, terms = (self.view.sparse, progress.memories[0]) if can_wait else ([], [])
+        return Deferred(positions, terms, progress.steps, self.optimizer, progress.optimizer)
 
     def weight_of(self, inputs: ClientInputs, count: tf.Tensor) -> tf.Tensor:
         return tf.where(

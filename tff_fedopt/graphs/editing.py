@@ -91,6 +91,11 @@ class Editor:
         self._by_name[name] = self.nodes.add(name=name, **fields)
         return self._by_name[name]
 
+    def add_like(self, node: Node, sources: Sequence[str]) -> Node:
+        """The same op on other sources of the same shapes."""
+        name = self._prefix(node.name) + node.op
+        return self.add_node(name=name, op=node.op, input=sources, attr=node.attr)
+
     def _prefix(self, source: str) -> str:
         """It depends on this graph alone, since TensorFlow orders the terms of a sum by name."""
         prefixes = (f"{nodes.producer(source)}/added_{number}/" for number in itertools.count())

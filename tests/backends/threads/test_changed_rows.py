@@ -90,6 +90,22 @@ def test_two_matrices_that_change_each_other_end_as_they_do_eagerly(ways):
     assert_identical(first, untouched)
 
 
+@pytest.mark.parametrize("read", READS)
+@pytest.mark.parametrize(
+    ("matrix", "expected"),
+    [(lambda a, b: a - 0.3 * (b * 2), 1), (lambda a, b: a - b[0], 0), (lambda a, b: a * b, 0)],
+)
+def test_rows_are_read_before_the_arithmetic_that_is_linear(read, matrix, expected):
+    def step(a, b, rows):
+        return subtracted(a, rows, tf.tanh(read(matrix(a, b), rows))), b
+
+    program, computation = looped(step, moved)
+    given = arguments(np.random.default_rng(0))
+    result, count = kept_apart(lambda: computation(*given))
+    assert count == expected
+    assert_close(result, program(*map(tf.constant, given)))
+
+
 def plain_step(a, b, rows):
     return subtracted(a, rows, tf.gather(b, rows)), subtracted(b, rows, tf.gather(a, rows) / 2)
 

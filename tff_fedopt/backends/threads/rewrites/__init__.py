@@ -14,6 +14,7 @@ from tff_fedopt.backends.threads.rewrites import (
     layers,
     pools,
     products,
+    row_reads,
     scatters,
 )
 from tff_fedopt.graphs import marks, nodes
@@ -41,6 +42,7 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
             convolutions.read_in_place(loop.inside)
             contractions.read_in_place(loop.inside)
             pools.pair_with_gradients(loop.inside)
+            row_reads.read_first(loop.inside)
             scatters.spare_copies(loop)
             has_numba = products.compile_large(loop.inside)
             cross_entropy.vectorise(loop.inside, has_numba)

@@ -8,6 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tff_fedopt.backends.threads.rewrites.row_reads import matrix_read_by
 from tff_fedopt.graphs import sparse_rows
 from tff_fedopt.graphs.editing import Editor, Loop
 from tff_fedopt.graphs.nodes import Node
@@ -23,7 +24,7 @@ def keep_changes_apart(loop: Loop, position: int, scatter: Node) -> bool:
         differences
         and scatter.op == "TensorScatterSub"
         and sparse_rows.is_large(inside.spec(matrix))
-        and all(_gathers_rows(inside, node) or _is_product(node) for node in readers)
+        and all(matrix_read_by(inside, node) is not None for node in readers)
         and not Editor(condition).readers(condition.signature.input_arg[position].name)
     ):
         return False
@@ -42,10 +43,10 @@ def keep_changes_apart(loop: Loop, position: int, scatter: Node) -> bool:
         outside.replace(difference, *add(outside, ChangedRows.changes_of, [original, *last], rows))
     state, reads = [matrix, *carried], []
     for node in readers:
-        if _is_product(node):
-            reads += add(inside, ChangedRows.product, state, *node.input[:3])
-        else:
+        if _gathers_rows(inside, node):
             reads += add(inside, ChangedRows.gather, state, node.input[1])
+        else:
+            reads += add(inside, ChangedRows.product, state, *node.input[:3])
         inside.replace(node, reads[-1])
     values, picks, scalings = _unformed(inside, scatter.input[2], inside.spec(matrix).shape[1])
 
@@ -65,16 +66,7 @@ def keep_changes_apart(loop: Loop, position: int, scatter: Node) -> bool:
 
 
 def _gathers_rows(editor: Editor, node: Node) -> bool:
-    if node.op != "GatherV2" or node.attr["batch_dims"].i:
-        return False
-    axis = editor.maker(node.input[2], "Const")
-    return axis is not None and tf.make_ndarray(axis.attr["value"].tensor) == 0
-
-
-def _is_product(node: Node) -> bool:
-    if node.op != "SparseTensorDenseMatMul":
-        return False
-    return not (node.attr["adjoint_a"].b or node.attr["adjoint_b"].b)
+    return matrix_read_by(editor, node) == 0
 
 
 def _differences(graph: Editor, original: str, final: str) -> list[tuple[Node, str]]:
