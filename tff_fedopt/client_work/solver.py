@@ -187,7 +187,9 @@ class LocalSolver:
         finite = tensors.all_finite(
             [contribution._replace(update=[], report=()), progress.loss_sum]
         )
-        finite &= tensors.all_finite(update, witness=norm)
+        finite &= tf.cond(
+            tf.math.is_finite(norm), lambda: tf.constant(True), lambda: tensors.all_finite(update)
+        )
         valid = finite & ~empty
         status = OrderedDict(valid=valid, empty=empty, non_finite=~finite & ~empty)
         sent = tensors.select(valid, contribution)

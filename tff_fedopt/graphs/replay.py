@@ -5,7 +5,7 @@ seed. What was overwritten, such as the initialisers of a model whose weights ar
 is left unconnected and never runs.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -20,6 +20,7 @@ from tff_fedopt.graphs.walker import Walker
 from tff_fedopt.support.tensors import Tensors
 
 _PASS_THROUGH = {"Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "NoOp"}
+_REPEATED = {"Const", "Shape", "Cast", "AddV2", "Sub", "Mul", "RealDiv", "Pow", "Sqrt"}
 _TABLE_NAMING = "container", "shared_name", "use_node_name_sharing"
 _MODEL_METHODS = "forward_pass", "predict_on_batch"  # of TFF's models, as their functions are named
 
@@ -86,6 +87,10 @@ class Replay(Walker):
             return [Scan(node, inputs)]
         if op == "ReduceDataset":
             return self._reduce(scope, node, inputs)
+        if key := _key_if_slight(node, inputs):
+            if key not in scope.made:
+                scope.made[key] = self._copy(scope, node, inputs)
+            return scope.made[key]
         return self._copy(scope, node, scope.randomness.seeded(node, inputs))
 
     def _call(self, scope: Scope, name: str, arguments: Sequence[Any]) -> list[Any]:
@@ -207,6 +212,16 @@ class Replay(Walker):
         for cell in cells:
             cell.write(next(tensors))
         return outputs
+
+
+def _key_if_slight(node: Node, inputs: Sequence[Any]) -> Hashable:
+    """Equal for the constants, shapes and scalars that each weight or layer repeats."""
+    if node.op not in _REPEATED or not all(isinstance(value, tf.Tensor) for value in inputs):
+        return None
+    if node.op != "Shape" and any(value.shape.rank != 0 for value in inputs):
+        return None
+    attrs = sorted(nodes.public_attrs(node).items())
+    return node.op, *(v.ref() for v in inputs), *(a.SerializeToString() for _, a in attrs)
 
 
 def _spec_of(handle: Node) -> tf.TensorSpec:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import tensorflow as tf
 
@@ -21,6 +21,8 @@ class Scope:
 
     randomness: Randomness
     last_effect: list[tf.Operation] = dataclasses.field(default_factory=list)
+    made: dict[Hashable, list[Value]] = dataclasses.field(default_factory=dict)
+    """The results of ops that need be made only once in this graph."""
 
     @contextlib.contextmanager
     def after_effects(self) -> Iterator[None]:

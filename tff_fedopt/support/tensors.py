@@ -24,20 +24,13 @@ def divide(structure: Any, divisor: tf.Tensor) -> Any:
     return each(lambda t: t * tf.math.reciprocal_no_nan(tf.cast(divisor, t.dtype)), structure)
 
 
-def all_finite(structure: Any, witness: tf.Tensor | None = None) -> tf.Tensor:
-    """`witness` is a number, such as their norm, that can be finite only if all of them are."""
+def all_finite(structure: Any) -> tf.Tensor:
+    """Whether their sum is, in float32, which is several times faster than `is_finite`."""
     floats = [
         t for t in map(tf.convert_to_tensor, tf.nest.flatten(structure)) if t.dtype.is_floating
     ]
-    if not floats:
-        return tf.constant(True)
-    if witness is None:  # a sum is several times faster than is_finite, but may overflow
-        witness = tf.add_n([tf.cast(tf.reduce_sum(tensor), tf.float32) for tensor in floats])
-    return tf.cond(
-        tf.math.is_finite(witness),
-        lambda: tf.constant(True),
-        lambda: tf.reduce_all([tf.reduce_all(tf.math.is_finite(tensor)) for tensor in floats]),
-    )
+    sums = [tf.reduce_sum(tf.cast(tensor, tf.float32)) for tensor in floats]
+    return tf.math.is_finite(tf.add_n(sums)) if sums else tf.constant(True)
 
 
 def select(condition: tf.Tensor, if_true: Any, if_false: Any = None) -> Any:
