@@ -44,6 +44,7 @@ py_library(
         "tff_fedopt/backends/threads/context.py",
         "tff_fedopt/backends/threads/feeding.py",
         "tff_fedopt/backends/threads/kernels/__init__.py",
+        "tff_fedopt/backends/threads/kernels/by_channel.py",
         "tff_fedopt/backends/threads/kernels/changed_rows.py",
         "tff_fedopt/backends/threads/kernels/contractions.py",
         "tff_fedopt/backends/threads/kernels/convolution.py",

@@ -65,6 +65,7 @@ def pairs(least, most):
 @settings(max_examples=15)
 @given(pairs(0, 6), pairs(1, 4), pairs(1, 20), st.integers(-1, 3), st.booleans(), st.booleans())
 @example((1, 2), (3, 3), (40, 270), 1, True, False)  # several blocks in each direction
+@example((16, 16), (3, 3), (2, 3), 1, True, False)  # two images, and then one
 @example((9, 9), (3, 3), (11, 1), 2, True, True)
 @example((6, 6), (3, 3), (88, 1), 1, True, True)  # several tiles of channels
 @example((0, 0), (1, 1), (3, 3), 3, True, False)  # a stride beyond the image
@@ -114,12 +115,34 @@ def test_a_contraction_of_shapes_that_do_not_fit_is_refused():
         computed(lambda a, b: contract("ik", "kj", "ij", a, b), normal((2, 3), (4, 5)))
 
 
-def test_normalisation_keeps_its_precision_over_many_rows_far_from_zero():
-    x = normal((300_000, 3))[0] + np.float32(100)
+@pytest.mark.parametrize("mean", [0, 3.9, 100])
+def test_normalisation_keeps_its_precision_over_many_rows_far_from_zero(mean):
+    x = normal((300_001, 3))[0] + np.float32(mean)
     arrays = [x, *np.array([[1] * 3, [0] * 3], "f")]
     (found,) = computed(lambda *t: Normalisation("batch", 0.0).forward(*t)[0], arrays)
     exact = x.astype("d")
     np.testing.assert_allclose(found, (exact - exact.mean(0)) / exact.std(0), atol=2e-5)
+
+
+@settings(max_examples=15)
+@given(st.integers(1, 300), pairs(1, 9), st.sampled_from([0, 30]))
+def test_group_normalisation_and_its_gradients_are_those_of_the_formula(rows, groups, mean):
+    channels = groups[0] * groups[1]
+    x, gamma, beta, upstream = normal((2, rows, channels), channels, channels, (2, rows, channels))
+    arrays, kernel = [x + np.float32(mean), gamma, beta], Normalisation("example", 0.1, groups[0])
+
+    def both(*tensors):
+        results, memory = kernel.forward(*tensors)
+        return [*results, *kernel.backward(memory, [tf.constant(upstream)])]
+
+    exact = [tf.constant(array, tf.float64) for array in arrays]
+    with tf.GradientTape() as tape:
+        tape.watch(exact)
+        grouped = tf.reshape(exact[0], [2, rows, *groups])
+        centre, variance = tf.nn.moments(grouped, [1, 3], keepdims=True)
+        y = tf.reshape((grouped - centre) / tf.sqrt(variance + 0.1), x.shape) * exact[1] + exact[2]
+    expected = [y, *tape.gradient(y, exact, tf.constant(upstream, tf.float64))]
+    assert_close(computed(both, arrays), expected, 2e-4)
 
 
 def test_gelu_and_its_slope_are_scipys_and_pass_on_nan():

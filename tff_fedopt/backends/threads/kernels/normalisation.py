@@ -5,21 +5,18 @@ share a mean and a variance.
 """
 
 import dataclasses
-import functools
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tff_fedopt.backends.threads.kernels import by_channel
 from tff_fedopt.backends.threads.kernels.lanes import load, store
 from tff_fedopt.backends.threads.kernels.vectors import LANES
 from tff_fedopt.support.internals import c_api
-from tff_fedopt.support.internals.numba_cache import borrowing
 from tff_fedopt.support.tensors import Tensors
 
-_RUN = 64  # rows added in float32, before their sum joins one in float64
 _MISFIT = "The shapes in a normalisation do not fit."
-_summing = functools.partial(borrowing, fastmath={"reassoc"})  # so that sums can use vectors
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,44 +50,7 @@ class Normalisation:
         return [tf.reshape(by_rows, tf.shape(upstream[0])), *by_weights]
 
 
-@borrowing
-def _sums(totals: Any, run: Any, u: Any, u_centre: Any, x: Any, centre: Any) -> None:
-    """Over the rows: of `u - u_centre`, and of that times `x - centre`."""
-    totals[:] = 0
-    for top in range(0, len(x), _RUN):
-        for column in range(0, x.shape[1], LANES):
-            middle, u_middle = load(centre, (column,)), load(u_centre, (column,))
-            first = load(u, (top, column)) - u_middle
-            second = first * (load(x, (top, column)) - middle)
-            for row in range(top + 1, min(top + _RUN, len(x))):
-                term = load(u, (row, column)) - u_middle
-                first, second = first + term, second + term * (load(x, (row, column)) - middle)
-            store(run[0], (column,), first)
-            store(run[1], (column,), second)
-        for which in range(2):
-            for column in range(x.shape[1]):
-                totals[which, column] += run[which, column]
-
-
-@_summing
-def _group_means(means: Any, sums: Any, factors: Any, rows: int) -> None:
-    """Of `sums * factors`, which are by channel."""
-    size = len(sums) // len(means)
-    for group in range(len(means)):
-        total, terms, weights = 0.0, sums[group * size :], factors[group * size :]
-        for index in range(size):
-            total += terms[index] * weights[index]
-        means[group] = total / (size * rows)
-
-
-@borrowing
-def _spread(channels: Any, groups: Any) -> None:
-    size = len(channels) // len(groups)
-    for group in range(len(groups)):
-        channels[group * size : (group + 1) * size] = groups[group]
-
-
-@_summing
+@by_channel.summing
 def _by_rows(
     y: Any, means: Any, variances: Any, x: Any, gamma: Any, beta: Any, epsilon: Any
 ) -> None:
@@ -112,7 +72,7 @@ def _by_rows(
             store(y, (row, column), scaled + load(beta, (column,)))
 
 
-@_summing
+@by_channel.summing
 def _by_rows_back(
     results: Any, upstream: Any, means: Any, variances: Any, x: Any, gamma: Any, epsilon: Any
 ) -> None:
@@ -152,29 +112,20 @@ def _normalise(_: Any, given: Any) -> None:
         return None
     if rows == groups == 1:
         return _by_rows(y.reshape(x.shape), means, variances, x, gamma, beta, epsilon)
-    totals, work = np.empty((2, channels)), np.zeros((6, channels), np.float32)
-    zeros, ones, centre, spread, run = work[0], work[1], work[2], work[3], work[4:]
-    ones[:] = 1
+    line, size, flat = by_channel.line_for(rows, channels), rows * channels, x.reshape(-1)
+    totals, work = np.empty((2, channels)), np.ones((7, line), np.float32)
+    centre, factor, offset = work[0], work[1], work[2]
     for block in range(blocks):
-        part, own = (
-            slice(block * rows, (block + 1) * rows),
-            slice(block * groups, (block + 1) * groups),
-        )
-        source, target = x[part], y.reshape(x.shape)[part]
-        _sums(totals, run, source, zeros, source, zeros)
-        _group_means(means[own], totals[0], ones, rows)
-        _spread(centre, means[own])
-        _sums(totals, run, source, centre, source, centre)
-        _group_means(variances[own], totals[1], ones, rows)
-        _spread(spread, variances[own])
+        source, target = flat[block * size :][:size], y[block * size :][:size]
+        mean, variance = means[block * groups :][:groups], variances[block * groups :][:groups]
+        by_channel.moments(mean, variance, source, totals, work[3:])
+        by_channel.spread(centre[:channels], mean)
+        by_channel.spread(factor[:channels], variance)
         for column in range(channels):
-            spread[column] = gamma[column] / np.sqrt(spread[column] + epsilon)
-        for row in range(rows):
-            for column in range(0, channels, LANES):
-                centred = load(source, (row, column)) - load(centre, (column,))
-                store(
-                    target, (row, column), centred * load(spread, (column,)) + load(beta, (column,))
-                )
+            factor[column] = gamma[column] / np.sqrt(factor[column] + epsilon)
+            offset[column] = beta[column]
+        by_channel.repeat(work[:3], channels)
+        by_channel.scale(target, source, centre, factor, offset)
 
 
 @c_api.op
@@ -192,26 +143,29 @@ def _normalise_back(_: Any, given: Any) -> None:
     if rows == groups == 1:
         results = by_x.reshape(x.shape), by_gamma, by_beta
         return _by_rows_back(results, upstream, means, variances, x, gamma, epsilon)
-    totals, work = np.empty((2, channels)), np.zeros((8, channels), np.float32)
-    zeros, centre, inverse, shift, slope = work[0], work[1], work[2], work[3], work[4]
-    of_groups, run = work[5, :groups], work[6:]
+    size, flats = rows * channels, (x.reshape(-1), upstream.reshape(-1))
+    totals, work = (
+        np.empty((2, channels)),
+        np.zeros((8, by_channel.line_for(rows, channels)), np.float32),
+    )
+    centre, factor, shift, slope = work[0], work[1], work[2], work[3]
+    zeros, of_groups, run = work[4], work[5, :groups], work[6:]
     for block in range(blocks):
-        part = slice(block * rows, (block + 1) * rows)
-        source, incoming, target = x[part], upstream[part], by_x.reshape(x.shape)[part]
-        _spread(centre, means[block])
-        _spread(inverse, variances[block])
-        _sums(totals, run, incoming, zeros, source, centre)
+        part = slice(block * size, (block + 1) * size)
+        source, incoming = flats[0][part], flats[1][part]
+        by_channel.spread(centre[:channels], means[block])
+        by_channel.spread(factor[:channels], variances[block])
+        by_channel.repeat(work[:1], channels)
+        by_channel.sums(totals, run, incoming, zeros, source, centre)
         for which in range(2):
-            _group_means(of_groups, totals[which], gamma, rows)
-            _spread(slope if which else shift, of_groups)
+            by_channel.group_means(of_groups, totals[which], gamma, rows)
+            by_channel.spread(work[2 + which, :channels], of_groups)
         for column in range(channels):
-            inverse[column] = np.float32(1) / np.sqrt(inverse[column] + epsilon)
-            slope[column] *= inverse[column] * inverse[column]
+            inverse = np.float32(1) / np.sqrt(factor[column] + epsilon)
+            factor[column] = gamma[column] * inverse
+            shift[column] *= inverse
+            slope[column] *= inverse * inverse * inverse
             by_beta[column] += totals[0, column]
-            by_gamma[column] += totals[1, column] * inverse[column]
-        for row in range(rows):
-            for column in range(0, channels, LANES):
-                at, channel = (row, column), (column,)
-                direct = load(incoming, at) * load(gamma, channel) - load(shift, channel)
-                by_spread = (load(source, at) - load(centre, channel)) * load(slope, channel)
-                store(target, at, (direct - by_spread) * load(inverse, channel))
+            by_gamma[column] += totals[1, column] * inverse
+        by_channel.repeat(work[1:4], channels)
+        by_channel.scale_back(by_x[part], incoming, source, work)

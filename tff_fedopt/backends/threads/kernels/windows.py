@@ -13,9 +13,11 @@ import numpy as np
 import tensorflow as tf
 
 from tff_fedopt.backends.threads.kernels import gathered
-from tff_fedopt.backends.threads.kernels.lanes import load, store
-from tff_fedopt.backends.threads.kernels.vectors import LANES, compiled
 from tff_fedopt.support.internals import c_api
+from tff_fedopt.support.internals.numba_cache import borrowing
+
+# Images are taken a few at a time, which stay in a core's second cache, and repay packing the filters.
+_PIXELS, _DEPTHWISE_PIXELS = 576, 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,17 +103,14 @@ def _numbered(*shape: int) -> np.ndarray:
     return np.arange(math.prod(shape)).reshape(shape)
 
 
-@compiled
-def _padded(images: np.ndarray, height: int, size: int, line: int, corner: int) -> np.ndarray:
-    if size == height * images.shape[1]:
-        return images.reshape(-1)
-    frames = np.zeros(len(images) // height * size, np.float32)
+@borrowing
+def _frame(frames: Any, images: Any, height: int, size: int, line: int, corner: int) -> None:
+    """Puts each image inside its border."""
     for row in range(len(images)):
         start = row // height * size + row % height * line + corner
-        inside = frames[start : start + images.shape[1]]
-        for column in range(0, images.shape[1], LANES):
-            store(inside, (column,), load(images, (row, column)))
-    return frames
+        inside = frames[start:]
+        for column in range(images.shape[1]):
+            inside[column] = images[row, column]
 
 
 @c_api.op
@@ -119,21 +118,37 @@ def _windows(_: Any, given: Any) -> None:
     height, size, line, corner, is_transposed, is_depthwise = c_api.matrix(given, 0, np.int64)[0]
     starts, offsets = c_api.matrix(given, 1, np.int64)[0], c_api.matrix(given, 2, np.int64)[0]
     images, right = c_api.matrix(given, 3, np.float32), c_api.matrix(given, 4, np.float32)
-    pixels = np.empty(len(images) // height * len(starts), np.int64)
-    for image in range(len(images) // height):
-        for index in range(len(starts)):
-            pixels[image * len(starts) + index] = image * size + starts[index]
-    rows, columns = (offsets, pixels) if is_transposed else (pixels, offsets)
-    if len(images) % height or len(columns) != len(right):
+    count, area, width = len(images) // height, len(starts), right.shape[1]
+    if len(images) % height or len(right) != (count * area if is_transposed else len(offsets)):
         return c_api.refuse(given, 5)
     # Memory is taken before the result is made, so that a lack of it fails the op.
-    width, data = right.shape[1], _padded(images, height, size, line, corner)
-    terms, room = gathered.of(right, np.bool_(False)), gathered.room_for_blocks(*right.shape)
-    flat = c_api.result(given, 0, (len(rows), width))
+    together = min(-(-(_DEPTHWISE_PIXELS if is_depthwise else _PIXELS) // area), max(count, 1))
+    pixels = np.empty(together * area, np.int64)
+    for image in range(together):
+        for index in range(area):
+            pixels[image * area + index] = image * size + starts[index]
+    has_border = size != height * images.shape[1]
+    frames = np.zeros(together * size * has_border, np.float32)
+    room = gathered.room_for_blocks(len(right) * (not is_depthwise), width)
+    numbers = gathered.table(len(pixels if is_transposed else offsets), width)
+    columns = gathered.table(width, np.int64(1))
+    flat = c_api.result(given, 0, (len(offsets) if is_transposed else count * area, width))
     if not len(flat):
         return None
-    flat[:] = 0
-    result = flat.reshape(len(rows), width)
-    if is_depthwise:
-        return gathered.add_product_by_column(result, (data, rows, columns), right)
-    gathered.add_product(result[:, :width], np.float32(1), (data, rows, columns), terms, room)
+    result = flat.reshape(-1, width)
+    flat[: len(flat) * is_transposed] = 0
+    for first in range(0, count, together):
+        some = images[first * height : (first + together) * height]
+        if has_border:
+            _frame(frames, some, height, size, line, corner)
+        data = frames if has_border else some.reshape(-1)
+        own = pixels[: len(some) // height * area]
+        part = slice(first * area, first * area + len(own))
+        left = (data, offsets, own) if is_transposed else (data, own, offsets)
+        total, terms = (result, right[part]) if is_transposed else (result[part], right[:])
+        total.reshape(-1)[: total.size * (not is_transposed)] = 0
+        if is_depthwise:
+            gathered.add_product_by_column(total, left, terms)
+        else:
+            factor = terms.reshape(-1), numbers[: len(terms)], columns
+            gathered.add_product(total[:, :width], np.float32(1), left, factor, room)
