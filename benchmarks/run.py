@@ -41,6 +41,7 @@ def contestants(workload):
     )
     cores = len(os.sched_getaffinity(0))
     spread = [{"PROCS": n} for n in sorted({1, cores})]
+    spread += [{"PROCS": cores, "PACKED": 1}] * (workload == "so_word")
     peers = {
         "pfl": (torch, "pfl_bench.py", spread),
         "torch_loop": (torch, "torch_loop.py", spread),

@@ -12,6 +12,7 @@ CUDA = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if CUDA else "cpu")
 # Sparse inputs and gradients save arithmetic on a CPU; on a GPU they add host syncs.
 SPARSE = bool(W.option("SPARSE", not CUDA))
+PACKED = bool(W.option("PACKED", 0))  # the LSTM skips padding, but loses its fused kernel
 CORES = len(os.sched_getaffinity(0))
 
 
@@ -97,8 +98,15 @@ class Word(nn.Module):
         self.project, self.out = _linear(*w[2]), _linear(*w[3])
 
     def loss(self, x, y):
-        h = self.lstm(F.embedding(x.t(), self.table, sparse=SPARSE))[0].flatten(0, 1)
-        y = y.t().flatten()
+        embedded = F.embedding(x.t(), self.table, sparse=SPARSE)
+        if PACKED:
+            embedded, labels = (
+                nn.utils.rnn.pack_padded_sequence(t, y.count_nonzero(1).cpu(), enforce_sorted=False)
+                for t in (embedded, y.t())
+            )
+            h, y = self.lstm(embedded)[0].data, labels.data
+        else:
+            h, y = self.lstm(embedded)[0].flatten(0, 1), y.t().flatten()
         if SPARSE:  # skip the output layers at padded positions
             keep = y.nonzero().squeeze(1)
             h, y = h.index_select(0, keep), y[keep]

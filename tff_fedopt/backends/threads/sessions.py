@@ -24,13 +24,15 @@ def config_for(graph_def: tf.compat.v1.GraphDef, alone: bool) -> tf.compat.v1.Co
         inter_op_parallelism_threads=-1,
         device_count={"GPU": 0},
     )
-    if any(node.op == "ReadFile" for node in graph_def.node):  # or it keeps copies of the weights
-        config.graph_options.rewrite_options.disable_meta_optimizer = True
+    rewrites = config.graph_options.rewrite_options
+    rewrites.meta_optimizer_iterations = rewrites.ONE
+    if not any(node.op.endswith("While") for node in nodes.every_node(graph_def)):
+        # Optimising would not repay its time, and would keep a copy of the initial weights.
+        rewrites.disable_meta_optimizer = True
         config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
     functions = graph_def.library.function
     if not any(_is_heavy(node) for function in functions for node in function.node_def):
         config.experimental.executor_type = of_tensorflow.SINGLE_THREADED_EXECUTOR
-        rewrites = config.graph_options.rewrite_options
         rewrites.memory_optimization = rewrites.NO_MEM_OPT  # it makes reference variables
         rewrites.remapping = rewrites.OFF  # it makes fused ops that only oneDNN implements
     return config

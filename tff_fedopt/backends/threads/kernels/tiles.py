@@ -42,16 +42,19 @@ class _Matrix:
 
     def vector(self, row: Any, part: int) -> Any:
         """A row's items must be adjacent."""
-        return self._code.gep(self.item(row), [_Size(part * LANES)])
+        return _part_at(self._code, self.item(row), part)
 
     def load(self, row: Any, masks: list[Any]) -> list[Any]:
         return _vectors_at(self._code, self.item(row), masks)
 
 
+def _part_at(code: ir.IRBuilder, item: Any, part: int) -> Any:
+    return code.gep(item, [_Size(part * LANES)])
+
+
 def _vectors_at(code: ir.IRBuilder, item: Any, masks: list[Any]) -> list[Any]:
     """One after another, one for each mask."""
-    places = (code.gep(item, [_Size(part * LANES)]) for part in range(len(masks)))
-    return [vectors.load(code, place, mask) for place, mask in zip(places, masks, strict=True)]
+    return [vectors.load(code, _part_at(code, item, part), mask) for part, mask in enumerate(masks)]
 
 
 class _Gathered:
