@@ -65,13 +65,8 @@ def main(w, rounds):
     from pfl.metrics import Metrics
     from pfl.model.pytorch import PyTorchModel
 
-    def start_together():
-        if rank == 0:
-            W.wait_for_turn()
-        if PROCS > 1:
-            torch.distributed.barrier()
-
-    net, clients, clock = M.build(w), M.load_clients(w, rounds), W.Clock(M.wait, start_together)
+    meet = torch.distributed.barrier if PROCS > 1 else lambda: None
+    net, clients, clock = M.build(w), M.load_clients(w, rounds), W.Clock(M.wait, rank == 0, meet)
     torch.manual_seed(rank)
     net.metrics = lambda *batch: {}
     model = PyTorchModel(

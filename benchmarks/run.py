@@ -1,37 +1,34 @@
 """Times tff_fedopt beside its peers, taking turns, and prints a Markdown table.
 
-Each peer runs at each of its settings, and is shown at its best; a setting far behind the fastest
-peer is not repeated. The final loss shows that all did the same work: the CNN's differs by dropout,
-and stock TFF's by where its Adam puts epsilon. "Arithmetic" is the share of a round that its
-products would take at the rate of NumPy's large matrix product.
+Each peer runs at each of its settings, and is shown at its best. The quartiles are of the ratios
+of single rounds. The final loss shows that all did the same work: the CNN's differs by dropout, and
+stock TFF's by where its Adam puts epsilon. "Arithmetic" is the share of a round that its products
+would take at the rate of NumPy's large matrix product.
 """
 
 import argparse
-import collections
-import json
 import os
-import statistics
-import subprocess
 import sys
-import tempfile
 import timeit
 from pathlib import Path
 
 import numpy as np
 import ordinary
+import turns
 import workloads as W
 
 HERE = Path(__file__).resolve().parent
-ROUNDS = dict.fromkeys(W.ORDINARY, 7) | {
-    "recommender": 22,
-    "recommender_tuned": 22,
-    "emnist_cnn": 8,
-    "emnist_logistic": 82,
-    "emnist_autoencoder": 10,
-    "so_word": 6,
-    "so_tag": 22,
+ROUNDS = dict.fromkeys(W.ORDINARY, 22) | {
+    "recommender": 96,
+    "recommender_tuned": 96,
+    "emnist_cnn": 12,
+    "emnist_logistic": 160,
+    "emnist_autoencoder": 22,
+    "so_word": 8,
+    "so_tag": 64,
 }
-OURS, FAR_BEHIND = "tff_fedopt", 1.3
+TURNS = 16  # at least, where there are as many rounds
+OURS, STEADY = "tff_fedopt", "steady_s_per_round"
 
 
 def contestants(workload):
@@ -57,44 +54,20 @@ def contestants(workload):
     }
 
 
-def run_once(python, script, workload, rounds, options):
-    environment = os.environ | {f"PEER_{name}": str(value) for name, value in options.items()}
-    with tempfile.TemporaryFile("w+") as output:  # not a pipe, which TFF's worker could hold open
-        done = subprocess.run(
-            [python, HERE / script, workload, str(rounds)],
-            env=environment,
-            stdout=output,
-            stderr=output,
-        )
-        output.seek(0)
-        lines = output.read().splitlines()
-    if done.returncode:
-        sys.exit(f"{script} failed on {workload}:\n" + "\n".join(lines[-20:]))
-    return json.loads(next(line for line in reversed(lines) if line.startswith('{"peer"')))
-
-
-def median(runs, key="steady_s_per_round"):
-    return statistics.median(run[key] for run in runs)
-
-
-def is_far_behind(own, runs):
-    peers = [results for name in runs if name != OURS for results in runs[name].values()]
-    return median(own) > FAR_BEHIND * min(map(median, peers))
-
-
 def measure(workload, clients, arguments):
-    """Each contestant's runs at its best setting."""
-    field = {k: v for k, v in contestants(workload).items() if k not in arguments.skip}
-    runs = collections.defaultdict(lambda: collections.defaultdict(list))
+    """Each contestant's result at its best setting."""
     rounds = arguments.rounds or (4 if clients else ROUNDS[workload])
-    for repeat in range(arguments.repeats):
-        for name, (python, script, settings) in field.items():
-            for options in settings:
-                if repeat and name != OURS and is_far_behind(runs[name][str(options)], runs):
-                    continue
-                result = run_once(python, script, workload, rounds, options | {"CLIENTS": clients})
-                runs[name][str(options)].append(result)
-    return {name: min(by_setting.values(), key=median) for name, by_setting in runs.items()}
+    names, entries = [], []
+    for name, (python, script, settings) in contestants(workload).items():
+        for options in settings if name not in arguments.skip else ():
+            names.append(name)
+            command = [python, HERE / script, workload, str(rounds)]
+            entries.append((command, options | {"CLIENTS": clients}))
+    runs = turns.results(entries, max(1, rounds // TURNS))
+    if not all(runs):
+        sys.exit(f"A contestant failed on {workload}.")
+    ranked = sorted(zip(names, runs, strict=True), key=lambda pair: -pair[1][STEADY])
+    return dict.fromkeys(names) | dict(ranked)
 
 
 def product_rate(side=1500):
@@ -108,29 +81,29 @@ def main():
     usual = [*ordinary.SIZES, *W.WORKLOADS]
     parser.add_argument("--workloads", nargs="+", default=usual, choices=ROUNDS)
     parser.add_argument("--clients", nargs="+", type=int, default=[0], help="0: the workload's own")
-    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
         "--rounds", type=int, help="with the warm-up: two, or one for 100 clients or more"
     )
     parser.add_argument("--skip", nargs="+", default=[], help="peers to leave out")
     arguments = parser.parse_args()
     print(
-        "| Workload | Clients | Simulator | s a round | Range | x ours | Arithmetic | First, s "
+        "| Workload | Clients | Simulator | s a round | x ours | Quartiles | Arithmetic | First, s "
         "| MB | Loss |\n" + "|---" * 10 + "|"
     )
     for clients in arguments.clients:
         for workload in arguments.workloads:
             results = measure(workload, clients, arguments)
-            floor = results[OURS][0].get("flops_a_round", 0) / product_rate()
-            for name, runs in results.items():
-                times = [run["steady_s_per_round"] for run in runs]
-                share = f"{floor / median(runs):.0%}" if floor else ""
+            ours = results[OURS]
+            floor = ours.get("flops_a_round", 0) / product_rate()
+            for name, run in results.items():
+                ratios = np.divide(run["steady_rounds_s"], ours["steady_rounds_s"])
+                share = f"{floor / run[STEADY]:.0%}" if floor else ""
                 print(
-                    f"| {workload} | {clients or 'own'} | {name} | {median(runs):.3g} "
-                    f"| {min(times):.3g} to {max(times):.3g} "
-                    f"| {median(runs) / median(results[OURS]):.2f} | {share} "
-                    f"| {median(runs, 'first_round_s'):.2g} | {median(runs, 'peak_rss_mb'):.0f} "
-                    f"| {median(runs, 'final_train_loss'):.5f} |",
+                    f"| {workload} | {clients or 'own'} | {name} | {run[STEADY]:.3g} "
+                    f"| {run[STEADY] / ours[STEADY]:.2f} "
+                    "| {:.2f} to {:.2f} ".format(*np.percentile(ratios, [25, 75]))
+                    + f"| {share} | {run['first_round_s']:.2g} | {run['peak_rss_mb']} "
+                    f"| {run['final_train_loss']:.5f} |",
                     flush=True,
                 )
 

@@ -1,16 +1,16 @@
 """Checks and times tff_fedopt beside its peers on one GPU. Run what prepare_exported.py wrote.
 
-All contestants load at once, and then run one at a time. Each row is printed when it is known.
+All contestants load at once, and then run one at a time. A workload is printed when it is done.
 """
 
 import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 from pathlib import Path
 
+import turns
 import workloads as W
 
 HERE = Path(__file__).resolve().parent
@@ -22,40 +22,21 @@ CONTESTANTS = {
     "torch_vectorised": ("torch_vectorised.py", {}),
     "torch_loop": ("torch_loop.py", {}),
     "pfl": ("pfl_bench.py", {}),
-    "pfl_4_processes": ("pfl_bench.py", {"PEER_PROCS": "4"}),
+    "pfl_4_processes": ("pfl_bench.py", {"PROCS": 4}),
 }
 TOLERANCE = 0.02  # products on a GPU round their inputs to ten bits
 
 
-def start(name, workload):
-    script, settings = CONTESTANTS[name]
-    return subprocess.Popen(
-        [sys.executable, HERE / script, workload, str(ROUNDS)],
-        env=os.environ | settings | {"PEER_TURNS": "1", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-
-
-def until_ready(process):
-    return "".join(iter(lambda: process.stdout.readline() or "ready\n", "ready\n"))
-
-
 def measure(workload, names, results):
     """Yields each contestant's name and result, or None if it failed."""
-    processes = {name: start(name, workload) for name in names}
-    logs = {name: until_ready(process) for name, process in processes.items()}
-    for name, process in processes.items():
-        lines = (logs[name] + process.communicate("go\n")[0]).splitlines()
-        if process.returncode:
-            print(f"{name} failed on {workload}:", *lines[-12:], sep="\n", file=sys.stderr)
-            yield name, None
-            continue
-        line = next(line for line in reversed(lines) if line.startswith('{"peer"'))
-        print(line, file=results, flush=True)
-        yield name, json.loads(line)
+    entries = [
+        ([sys.executable, HERE / script, workload, str(ROUNDS)], options)
+        for script, options in map(CONTESTANTS.get, names)
+    ]
+    for name, run in zip(names, turns.results(entries, ROUNDS), strict=True):
+        if run:
+            print(json.dumps(run), file=results, flush=True)
+        yield name, run
 
 
 def main():
@@ -64,6 +45,7 @@ def main():
     parser.add_argument("--skip", nargs="+", default=[], choices=list(CONTESTANTS)[1:])
     parser.add_argument("--results", type=Path, default=HERE / "results.jsonl")
     arguments = parser.parse_args()
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     names, leads, faults = [name for name in CONTESTANTS if name not in arguments.skip], [], []
     print("| Workload | Simulator | ms a round | x ours | First, s | Loss | Off threads by |")
     print("|---" * 7 + "|")

@@ -21,7 +21,7 @@ def serve(w, rounds, rank, server, totals, claimed, together):
     params, total, adam = M.trainable(model), totals[rank], M.server_adam(w, server)
     for weight, gradient in zip(server, total, strict=True):
         weight.grad = gradient
-    clock = W.Clock(M.wait)
+    clock = W.Clock(M.wait, rank == 0, together.wait)
 
     def waiting(cohort):
         while True:

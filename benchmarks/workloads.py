@@ -161,28 +161,30 @@ def parse_args():
     sys.exit(f"usage: {sys.argv[0]} {{{','.join(known)}}} ROUNDS")
 
 
-def wait_for_turn():
-    """Under run_gpu.py all contestants load at once, and then have the machine one at a time."""
-    if option("TURNS", 0):
-        print("ready", flush=True)
-        sys.stdin.readline()
-
-
 def peak_rss_mb():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 class Clock:
-    """Call tick() before the first round and after each one; `wait` finishes pending work."""
+    """Call tick() before the first round and after each one; `wait` finishes pending work.
 
-    def __init__(self, wait=lambda: None, start=wait_for_turn):
-        self.wait, self.start, self.ticks = wait, start, []
+    Under turns.py it pauses between turns. Of several processes one `leads`, and all then `meet`.
+    """
+
+    def __init__(self, wait=lambda: None, leads=True, meet=lambda: None):
+        self.wait, self.leads, self.meet = wait, leads, meet
+        self.times, self._started = [], None
 
     def tick(self):
-        if not self.ticks:
-            self.start()
         self.wait()
-        self.ticks.append(time.perf_counter())
+        if self._started:
+            self.times.append(time.perf_counter() - self._started)
+        if (turn := option("TURNS", 0)) and len(self.times) % turn == 0:
+            if self.leads:
+                print("\nready", flush=True)
+                sys.stdin.readline()
+            self.meet()
+        self._started = time.perf_counter()
 
 
 def final_loss(w, rounds, batch_loss, batches_of):
@@ -200,10 +202,9 @@ def split(arrays, batch_size):
 
 
 def report(peer, w, clock, loss, rss_mb=None, **more):
-    times, sizes = np.diff(clock.ticks), w.sizes()
+    times, sizes = np.array(clock.times), w.sizes()
     steady = times[WARMUP_ROUNDS:]
     examples = sum(int(sizes[c].sum()) for c in w.schedule(len(times))[WARMUP_ROUNDS:])
-    print("round times:", np.round(times, 4).tolist())
     print(
         json.dumps(
             {
@@ -211,6 +212,7 @@ def report(peer, w, clock, loss, rss_mb=None, **more):
                 "workload": w.name,
                 "first_round_s": round(float(times[0]), 5),
                 "steady_s_per_round": round(float(steady.mean()), 6) if len(steady) else None,
+                "steady_rounds_s": np.round(steady, 6).tolist(),
                 "examples_per_s": round(examples / float(steady.sum()), 1) if len(steady) else None,
                 "final_train_loss": round(loss, 6),
                 "peak_rss_mb": round(rss_mb or peak_rss_mb()),
