@@ -13,6 +13,12 @@ from tff_fedopt.support.installation import import_tff
 if TYPE_CHECKING:
     import pandas as pd
 
+_CAUSES = {
+    "callback": " Stopped by the callback.",
+    "interrupt": " Interrupted.",
+    "patience": " Stopped when the validation loss no longer fell.",
+}
+
 
 class Run:
     """A finished run. It prints as its test results.
@@ -54,7 +60,7 @@ class Run:
 
     def _lines(self) -> Iterator[str]:
         summary = self.summary
-        cause = f" Stopped by the {summary['stopped_by']}." if summary.get("stopped_by") else ""
+        cause = _CAUSES.get(summary.get("stopped_by") or "", "")
         yield f"{summary['rounds']} rounds, {summary['seconds_per_round']:.3g} s each.{cause}"
         if summary.get("keeps_best") and "model_round" in summary:
             yield f"Kept the model of round {summary['model_round']}, for its validation loss."

@@ -12,7 +12,7 @@ import filelock
 import tree
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.support import files
+from tff_fedopt.support import files, options
 from tff_fedopt.training import tables
 
 FORMAT = 1
@@ -49,14 +49,14 @@ class Outputs:
         tables.write(self.results / "hparams.csv", [("", 0), *rows])  # as pandas saves a Series
 
     def write_summary(self, summary: Mapping[str, Any]) -> dict[str, Any]:
-        plain = tree.map_structure(_plain, {"format": FORMAT, **summary})
+        plain = tree.map_structure(_for_json, {"format": FORMAT, **summary})
         with files.replacing(self.summary) as draft:
             draft.write_text(json.dumps(plain, indent=2) + "\n")
         return plain
 
 
-def _plain(value: Any) -> Any:
-    value = value.item() if hasattr(value, "item") else value
+def _for_json(value: Any) -> Any:
+    value = options.plain(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

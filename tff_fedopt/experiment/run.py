@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from tff_fedopt.backends.keys import Keys
 from tff_fedopt.data.clients import Clients, digest
 from tff_fedopt.errors import DivergedError, InputError
@@ -20,7 +18,7 @@ from tff_fedopt.experiment.interrupts import Interrupted, Interrupts
 from tff_fedopt.experiment.outputs import MetricsLog, Outputs
 from tff_fedopt.experiment.resuming import resumed_settings
 from tff_fedopt.support import progress, server_state
-from tff_fedopt.support.options import Settings
+from tff_fedopt.support.options import Settings, plain
 from tff_fedopt.training import best, divergence, scoring, tables
 from tff_fedopt.training.checkpoints import Checkpoint, Checkpoints
 from tff_fedopt.training.federation import Federation
@@ -209,11 +207,11 @@ class _Run:
     def _is_told_to_stop(self, callback: Callback, row: tables.Row) -> bool:
         try:
             with self._interrupts.allowed():
-                answer = callback(self._rounds.done, {k: _number(v) for k, v in row.items()})
+                answer = callback(self._rounds.done, {k: plain(v) for k, v in row.items()})
         except Exception:
             self._checkpoint()
             raise
-        return _number(answer) is True  # a logger's own result, such as a count, stops nothing
+        return plain(answer) is True  # a logger's own result, such as a count, stops nothing
 
     def _model(self) -> Any:
         return server_state.model_of(self._rounds.state)
@@ -350,7 +348,3 @@ class _Run:
         started = time.perf_counter()
         yield
         self._totals[f"seconds/{activity}"] += time.perf_counter() - started
-
-
-def _number(value: Any) -> Any:
-    return value.item() if isinstance(value, np.generic) else value

@@ -18,6 +18,11 @@ type Check = Callable[..., None]
 counting: Check = functools.partial(checks.at_least, 1)
 
 
+def plain(value: Any) -> Any:
+    """Python's own value for an array library's scalar."""
+    return value.item() if hasattr(value, "item") and np.size(value) == 1 else value
+
+
 @dataclasses.dataclass(frozen=True)
 class When:
     """Holds if the setting `name` is one of `values`, or has one among its `+`-joined parts."""
@@ -60,7 +65,7 @@ class Option:
 
     def read(self, value: Any) -> Any:
         """A Python value as the flag would give it, checked."""
-        value = value.item() if isinstance(value, np.generic) else value
+        value = plain(value)
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if isinstance(value, os.PathLike):
             value = os.fspath(value)

@@ -12,7 +12,7 @@ from tff_fedopt.errors import InputError
 from tff_fedopt.experiment.settings import aggregation, optimization, parts, training
 from tff_fedopt.experiment.settings.optimization import OTHER_PARTS, SERVER_PARTS
 from tff_fedopt.support import checks, plugins
-from tff_fedopt.support.options import Option, Settings, When
+from tff_fedopt.support.options import Option, Settings, When, plain
 from tff_fedopt.tasks.catalog import TASKS
 
 _MIME = {
@@ -76,7 +76,7 @@ def read(given: Mapping[str, Any]) -> dict[str, Any]:
     values = {}
     for name, value in given.items():
         if "." in name:
-            values[name] = value.item() if hasattr(value, "item") else value
+            values[name] = plain(value)
             if not isinstance(values[name], str | int | float | None):
                 raise InputError(
                     f"--{name} must be a number, a truth value or text, not {value!r}."

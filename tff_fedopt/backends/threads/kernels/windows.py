@@ -16,8 +16,8 @@ from tff_fedopt.backends.threads.kernels import gathered
 from tff_fedopt.support.internals import c_api
 from tff_fedopt.support.internals.numba_cache import borrowing
 
-# Images are taken a few at a time, which stay in a core's second cache, and repay packing the filters.
 _PIXELS, _DEPTHWISE_PIXELS = 576, 64
+"""Of the images taken at once: enough to repay packing the filters, and few to stay in a cache."""
 
 
 @dataclasses.dataclass(frozen=True)
