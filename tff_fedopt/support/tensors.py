@@ -25,12 +25,13 @@ def divide(structure: Any, divisor: tf.Tensor) -> Any:
 
 
 def all_finite(structure: Any) -> tf.Tensor:
-    """Whether their sum is, in float32, which is several times faster than `is_finite`."""
+    """Whether each one's sum is, which is several times faster than `is_finite`."""
     floats = [
         t for t in map(tf.convert_to_tensor, tf.nest.flatten(structure)) if t.dtype.is_floating
     ]
-    sums = [tf.reduce_sum(tf.cast(tensor, tf.float32)) for tensor in floats]
-    return tf.math.is_finite(tf.add_n(sums)) if sums else tf.constant(True)
+    wide = [tf.cast(t, tf.float32) if t.dtype.size < tf.float32.size else t for t in floats]
+    sums = [tf.cast(tf.reduce_sum(tensor), tf.float32) for tensor in wide]
+    return tf.reduce_all(tf.math.is_finite(tf.stack(sums))) if sums else tf.constant(True)
 
 
 def select(condition: tf.Tensor, if_true: Any, if_false: Any = None) -> Any:

@@ -144,10 +144,8 @@ def _normalise_back(_: Any, given: Any) -> None:
         results = by_x.reshape(x.shape), by_gamma, by_beta
         return _by_rows_back(results, upstream, means, variances, x, gamma, epsilon)
     size, flats = rows * channels, (x.reshape(-1), upstream.reshape(-1))
-    totals, work = (
-        np.empty((2, channels)),
-        np.zeros((8, by_channel.line_for(rows, channels)), np.float32),
-    )
+    line = by_channel.line_for(rows, channels)
+    totals, work = np.empty((2, channels)), np.zeros((8, line), np.float32)
     centre, factor, shift, slope = work[0], work[1], work[2], work[3]
     zeros, of_groups, run = work[4], work[5, :groups], work[6:]
     for block in range(blocks):
