@@ -1,23 +1,23 @@
 """DistilBERT with LoRA: our rounds beside PyTorch with peft, and our memory beside plain Keras's.
 
-Run it with no argument; `make bench` makes the peers' environment. Each contestant is a process.
+Run it with no argument; `make bench` makes the peers' environment. Each contestant is a process,
+and the timed ones take turns round by round.
 """
 
-import concurrent.futures
+import json
 import multiprocessing
-import resource
 import runpy
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
+import turns
+import workloads as W
 
 ROOT = Path(__file__).resolve().parents[1]
 EXAMPLE = ROOT / "examples/distilbert_lora.py"
-ROUNDS, CLIENTS, BATCH, STEPS, TOKENS, CLASSES = 5, 4, 8, 2, 24, 4
+ROUNDS, CLIENTS, BATCH, STEPS, TOKENS, CLASSES = 12, 4, 8, 2, 24, 4
 RATE = 0.01
 TEXTS = [
     " ".join(["coffee", "qubit", "beer", "proof"][n % 4] for _ in range(30))
@@ -29,9 +29,11 @@ LABELS = np.arange(BATCH * STEPS) % CLASSES
 def ours(clients=CLIENTS, rounds=ROUNDS):
     import tff_fedopt
 
+    clock = W.Clock()
     with tempfile.TemporaryDirectory() as folder:
         data = dict.fromkeys(range(clients), (TEXTS, LABELS))
-        run = tff_fedopt.train(
+        clock.tick()
+        tff_fedopt.train(
             model=f"{EXAMPLE}:distilbert",
             clients=data,
             test=data[0],
@@ -40,9 +42,11 @@ def ours(clients=CLIENTS, rounds=ROUNDS):
             client_batch_size=BATCH,
             client_learning_rate=RATE,
             total_rounds=rounds,
+            rounds_per_eval=rounds + 1,
             root_output_dir=folder,
+            callback=lambda *_: clock.tick(),
         )
-        return run.history["training_time_in_seconds"].dropna().to_numpy()
+    return clock.times
 
 
 def plain_keras():
@@ -50,9 +54,10 @@ def plain_keras():
     model.fit(TEXTS, LABELS, batch_size=BATCH, epochs=2, verbose=0)
     with tempfile.TemporaryDirectory() as folder:
         model.save(f"{folder}/model.keras")
+    return []
 
 
-def _peft(threads, clients):
+def _peft(threads, clients, clock):
     import peft
     import torch
     import transformers
@@ -70,9 +75,10 @@ def _peft(threads, clients):
     tokens = tokenizer(TEXTS, max_length=TOKENS, truncation=True, return_tensors="pt")["input_ids"]
     own = [p for p in (*trunk.parameters(), *head.parameters()) if p.requires_grad]
     server = [p.detach().clone() for p in own]
-    sgd, adam, seconds = torch.optim.SGD(own, RATE), torch.optim.Adam(server, 0.01, eps=1e-3), []
+    sgd, adam = torch.optim.SGD(own, RATE), torch.optim.Adam(server, 0.01, eps=1e-3)
+    clock.tick()
     for _ in range(ROUNDS):
-        started, updates = time.perf_counter(), [torch.zeros_like(p) for p in own]
+        updates = [torch.zeros_like(p) for p in own]
         for _ in range(clients):
             with torch.no_grad():
                 torch._foreach_copy_(own, server)
@@ -86,38 +92,44 @@ def _peft(threads, clients):
         for p, update in zip(server, updates, strict=True):
             p.grad = update
         adam.step()
-        seconds.append(time.perf_counter() - started)
-    return seconds
+        clock.tick()
+    return clock.times
 
 
 def peft_on_two_threads():
-    return _peft(2, CLIENTS)
+    return _peft(2, CLIENTS, W.Clock())
 
 
 def peft_in_two_processes():
     """Each has half the clients, and is spared any exchange with the other."""
-    with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        return np.max(list(pool.map(_peft, [1, 1], [CLIENTS // 2] * 2)), axis=0)
+    forking = multiprocessing.get_context("fork")
+    meet = forking.Barrier(2, timeout=600).wait
+    forking.Process(target=_peft, args=(1, CLIENTS // 2, W.Clock(meet, False, meet))).start()
+    return _peft(1, CLIENTS // 2, W.Clock(meet, True, meet))
 
 
-CONTESTANTS = {
-    "ours": ours,
-    "peft_on_two_threads": peft_on_two_threads,
-    "peft_in_two_processes": peft_in_two_processes,
+TIMED = {run.__name__: run for run in (ours, peft_on_two_threads, peft_in_two_processes)}
+FOR_MEMORY = {
     "plain_keras": plain_keras,
     "ours_with_2_clients": lambda: ours(2, 2),
     "ours_with_50_clients": lambda: ours(50, 1),
 }
 
+
+def report(names):
+    torch = ROOT / ".peers/torch/bin/python"
+    commands = [[torch if "peft" in name else sys.executable, __file__, name] for name in names]
+    for result in turns.results([(command, {}) for command in commands], 1):
+        if result is None:
+            sys.exit("A contestant failed.")
+        steady = result["seconds"][W.WARMUP_ROUNDS :]
+        speed = f"{np.mean(steady):.2f} s a round, " if steady else ""
+        print(f"{result['peer']}: {speed}peak {result['peak']:.0f} MB in one process", flush=True)
+
+
 if __name__ == "__main__" and sys.argv[1:]:
-    seconds = CONTESTANTS[sys.argv[1]]()
-    peak = max(
-        resource.getrusage(who).ru_maxrss
-        for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-    )
-    steady = f"{np.median(seconds[1:]):.2f} s a round, " if np.size(seconds) == ROUNDS else ""
-    print(f"{sys.argv[1]}: {steady}peak {peak >> 10} MB in one process")
+    seconds = (TIMED | FOR_MEMORY)[sys.argv[1]]()
+    print(f"\n{json.dumps({'peer': sys.argv[1], 'seconds': seconds, 'peak': W.peak_rss_mb()})}")
 elif __name__ == "__main__":
-    for name in CONTESTANTS:
-        python = ROOT / ".peers/torch/bin/python" if "peft" in name else sys.executable
-        subprocess.run([python, __file__, name], check=True, stderr=subprocess.DEVNULL)
+    report(TIMED)
+    report(FOR_MEMORY)
