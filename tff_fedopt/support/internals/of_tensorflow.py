@@ -54,6 +54,7 @@ def set_attr(op: tf.Operation, name: str, text: str) -> None:
 def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
     """`tf.custom_gradient`, whose registry would keep every graph that it was called in."""
 
+    @tf.autograph.experimental.do_not_convert
     def call(*arguments: Any) -> Any:
         results = tf.custom_gradient(function)(*arguments)
         if tf.is_symbolic_tensor(first := tf.nest.flatten(results)[0]):
