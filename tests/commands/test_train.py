@@ -168,6 +168,7 @@ def test_every_form_of_the_same_data_is_one_file():
         ({"clients": {"a": (pd.DataFrame({"age": [1], "ward": ["x"]}), [0])}}, "'ward'"),
         ({"task": "digits"}, "each name the data"),
         ({"model": print}, "must be a Keras model"),
+        ({"client_learning_rate": np.array([0.1])}, "client_learning_rate must be"),
     ],
 )
 def test_mistakes_are_named(given, message):
@@ -182,7 +183,7 @@ def test_stopping_resuming_and_repeating_all_give_the_same_weights():
 
     def stop(number, metrics):
         seen.append((number, metrics["client_work/train/loss"]))
-        return number == 4
+        return np.True_ if number == 4 else np.array([True])
 
     model = keras.Sequential([layers.Dropout(0.2), layers.Dense(3)])  # neither built nor compiled
     seen, context = [], tff.framework.get_context_stack().current

@@ -23,8 +23,10 @@ class Deferred:
         """The true weights. A backend need work out only the rows that are read."""
         if not self.positions:
             return held
-        owed = tensors.scale(self.terms, self.steps)
-        return self.chosen(self.optimizer.next(self.state, held, owed)[1], others=held)
+        weights, terms = ([each[at] for at in self.positions] for each in (held, self.terms))
+        _, stepped = self.optimizer.next(self.state, weights, tensors.scale(terms, self.steps))
+        true = dict(zip(self.positions, stepped, strict=True))
+        return [true.get(at, weight) for at, weight in enumerate(held)]
 
     def chosen(self, own: Sequence[Any], others: Sequence[Any]) -> list[Any]:
         return [own[at] if at in self.positions else other for at, other in enumerate(others)]

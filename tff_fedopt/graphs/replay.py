@@ -21,6 +21,7 @@ from tff_fedopt.support.tensors import Tensors
 
 _PASS_THROUGH = {"Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "NoOp"}
 _REPEATED = {"Const", "Shape", "Cast", "AddV2", "Sub", "Mul", "RealDiv", "Pow", "Sqrt"}
+_SLIGHT_BYTES = 100
 _TABLE_NAMING = "container", "shared_name", "use_node_name_sharing"
 _MODEL_METHODS = "forward_pass", "predict_on_batch"  # of TFF's models, as their functions are named
 
@@ -219,6 +220,8 @@ def _key_if_slight(node: Node, inputs: Sequence[Any]) -> Hashable:
     if node.op not in _REPEATED or not all(isinstance(value, tf.Tensor) for value in inputs):
         return None
     if node.op != "Shape" and any(value.shape.rank != 0 for value in inputs):
+        return None
+    if node.op == "Const" and len(node.attr["value"].tensor.tensor_content) > _SLIGHT_BYTES:
         return None
     attrs = sorted(nodes.public_attrs(node).items())
     return node.op, *(v.ref() for v in inputs), *(a.SerializeToString() for _, a in attrs)

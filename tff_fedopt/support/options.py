@@ -20,7 +20,7 @@ counting: Check = functools.partial(checks.at_least, 1)
 
 def plain(value: Any) -> Any:
     """Python's own value for an array library's scalar."""
-    return value.item() if hasattr(value, "item") and np.size(value) == 1 else value
+    return value.item() if hasattr(value, "item") and np.ndim(value) == 0 else value
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,9 +13,12 @@ from hypothesis import strategies as st
 import tff_fedopt
 from tff_fedopt.backends import contexts
 from tff_fedopt.backends.threads import rewrites
+from tff_fedopt.backends.threads.kernels import winograd_rules
 from tff_fedopt.backends.threads.kernels.contractions import contract
+from tff_fedopt.backends.threads.kernels.frames import Axis
 from tff_fedopt.backends.threads.kernels.gelu import Gelu
 from tff_fedopt.backends.threads.kernels.normalisation import Normalisation
+from tff_fedopt.backends.threads.kernels.pooling import MaxPool
 from tff_fedopt.backends.threads.kernels.recurrence import Recurrence
 from tff_fedopt.graphs import nodes
 
@@ -82,6 +85,64 @@ def test_a_convolution_and_its_gradients_are_tensorflows(
     options["padding"] = "SAME" if same else "VALID"
     ops = ops_after_rewriting(lambda x, k: op(input=x, filter=k, **options), [images], [kernel])
     assert "Conv2" not in ops
+
+
+@pytest.mark.parametrize("side", [2, 4])
+@pytest.mark.parametrize("taps", range(2, 6))
+def test_a_winograd_rule_gives_numpys_correlation(taps, side):
+    rule, (window, weights) = winograd_rules.rule(taps, side), normal([taps + side - 1], [taps])
+    found = rule.outputs @ ((rule.inputs @ window) * (rule.taps @ weights))
+    assert_close(found, np.correlate(window, weights))
+
+
+@pytest.mark.parametrize(
+    ("sides", "window", "widths", "stride", "padding"),
+    [
+        ((13, 18), (3, 3), (35, 41), 1, "SAME"),
+        ((14, 14), (5, 5), (32, 19), 1, "VALID"),
+        ((1, 203), (1, 5), (70, 130), 1, "VALID"),
+        ((32, 31), (3, 4), (48, 48), 2, "SAME"),  # each phase of the gradient has stride one
+    ],
+)
+def test_a_convolution_in_tiles_and_its_gradients_are_tensorflows(
+    sides, window, widths, stride, padding
+):
+    images, kernel = normal((5, *sides, widths[0]), (*window, *widths))
+    ops = ops_after_rewriting(
+        lambda x, k: tf.nn.conv2d(x, k, stride, padding), [images], [kernel / kernel[..., 0].size]
+    )
+    assert "Winograd" in ops
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_window_of_zeros_gives_relu_no_gradient(is_transposed):
+    def layer(x, k, bias):
+        if is_transposed:
+            return tf.nn.relu(tf.nn.conv2d_transpose(x, k, [4, 16, 16, 32], 1, "SAME") + bias)
+        return tf.nn.relu(tf.nn.conv2d(x, k, 1, "SAME") + bias)
+
+    images, kernel, spots = normal((4, 16, 16, 32), (3, 3, 32, 32), (4, 16, 16, 1))
+    weights = [kernel, np.zeros(32, np.float32)]
+    assert "Winograd" in ops_after_rewriting(layer, [images * (spots > 1.5)], weights)
+
+
+@settings(max_examples=15)
+@given(pairs(0, 6), pairs(1, 3), pairs(1, 3), st.integers(1, 35), st.booleans())
+def test_max_pooling_and_its_gradient_are_tensorflows_also_in_a_tie(
+    extra, window, strides, channels, same
+):
+    (images,) = normal((3, *np.add(window, extra), channels))
+    padding = "SAME" if same else "VALID"
+    ops = ops_after_rewriting(
+        lambda x: tf.nn.max_pool2d(x, window, strides, padding), [images.round()], []
+    )
+    assert "TffFedoptMaxPoolBack" in ops and "MaxPoolGrad" not in ops
+
+
+def test_max_pooling_passes_on_nan_and_takes_infinities():
+    x = np.float32([np.nan, 1, 1, np.nan, -np.inf, 1, -np.inf, -np.inf]).reshape(1, 1, 8, 1)
+    pool = MaxPool([Axis(1, 1, 1, np.arange(1)), Axis(8, 4, 2, np.arange(2))], 1)
+    np.testing.assert_equal(computed(pool.forward, [x]).ravel(), [np.nan, np.nan, 1, -np.inf])
 
 
 @pytest.mark.parametrize(

@@ -81,20 +81,24 @@ def pack(panels: np.ndarray, right: Any) -> None:
 
 
 @borrowing
+def multiply_panel(result: Any, base: Any, scale: Any, left: Any, right: np.ndarray) -> None:
+    """`result[:] = base + scale * (left @ right)`, of at most `COLUMNS`."""
+    (data, rows, columns), count = left, -(-len(result) // ROWS)
+    (least, taller), start = divmod(len(result), count), 0
+    for tile in range(count):
+        stop, some = start + least + (tile < taller), (data, rows[start:], columns)
+        tiles.multiply_add(result[start:stop], base[start:], scale, some, right, None, None)
+        start = stop
+
+
+@borrowing
 def add_packed_product(result: Any, scale: Any, left: Any, panels: np.ndarray) -> None:
     data, rows, columns = left
     for top in range(0, len(rows), _TALL):
-        height = min(_TALL, len(rows) - top)
-        count = -(-height // ROWS)
-        least, taller = divmod(height, count)
+        stop, some = min(top + _TALL, len(rows)), (data, rows[top:], columns)
         for panel in range(-(-result.shape[1] // COLUMNS)):
-            start, right = top, panels[panel * len(columns) :]
-            for tile in range(count):
-                stop = start + least + (tile < taller)
-                total = result[start:stop, panel * COLUMNS : (panel + 1) * COLUMNS]
-                some = data, rows[start:], columns
-                tiles.multiply_add(total, total, scale, some, right, None, None)
-                start = stop
+            total = result[top:stop, panel * COLUMNS : (panel + 1) * COLUMNS]
+            multiply_panel(total, total, scale, some, panels[panel * len(columns) :])
 
 
 @borrowing

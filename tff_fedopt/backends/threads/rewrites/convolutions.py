@@ -1,5 +1,6 @@
 """Convolutions of images and series, ordinary and depthwise, and their gradients."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from tff_fedopt.graphs.nodes import Node
 
 _FEWEST_PRODUCTS = 1_000_000  # for one example, in all; fewer do not repay loading Numba
 _OUTPUT = -1
+_PASSING = {"BiasAdd", "Reshape", "Squeeze"}
 _ROLES = {  # the method, and where the images, the kernel and the features are among the inputs
     "": ("forward", (0, 1, _OUTPUT)),
     "BackpropInput": ("by_images", (_OUTPUT, 1, 2)),
@@ -25,10 +27,33 @@ _OPS = {
 def read_in_place(body: Editor) -> None:
     found = [(node, s) for node in body.nodes if node.op in _OPS and (s := _shapes(body, node))]
     work = sum(kernel.num_elements() * out[1] * out[2] for _, (_, kernel, out) in found)
-    for node, shapes in found if work >= _FEWEST_PRODUCTS else ():
+    if work < _FEWEST_PRODUCTS:
+        return
+    # ReLU's gradient turns on whether a window of zeros gives exactly zero, but not after these.
+    free = {node.name for node, _ in found if _is_gradient(body, node) or _is_centred(body, node)}
+    for node, shapes in found:
         method, places = _OPS[node.op]
         sources = [node.input[place] for place in places if place != _OUTPUT]
-        body.replace(node, *body.add(getattr(_convolution(node, *shapes), method), sources))
+        convolution = _convolution(node, *shapes, is_local=node.name not in free)
+        body.replace(node, *body.add(getattr(convolution, method), sources))
+
+
+def _is_gradient(body: Editor, node: Node) -> bool:
+    """A transposed layer has the op of an image's gradient, but its filter's waits for it."""
+    if node.op == "Conv2DBackpropInput":
+        by_filter = [n for n in body.readers(node.input[2]) if n.op == "Conv2DBackpropFilter"]
+        own = [n for n in by_filter if n.input[2] == node.input[2]]
+        return bool(own) and not any(body.depends(other, node) for other in own)
+    return node.op == "Conv2DBackpropFilter"
+
+
+def _is_centred(body: Editor, node: Node) -> bool:
+    """Whether its values go only to a normalisation's kernel."""
+    readers = [reader for reader in body.readers(body.output(node)) if reader.op != "Shape"]
+    return bool(readers) and all(
+        _is_centred(body, reader) if reader.op in _PASSING else "Normalise" in reader.op
+        for reader in readers
+    )
 
 
 def _is_depthwise(node: Node) -> bool:
@@ -48,13 +73,24 @@ def _shapes(body: Editor, node: Node) -> list[tf.TensorShape] | None:
     )
 
 
-def _convolution(node: Node, images: Any, kernel: Any, out: Any) -> Any:
-    from tff_fedopt.backends.threads.kernels.windows import Axis, Convolution
+def _convolution(node: Node, images: Any, kernel: Any, out: Any, *, is_local: bool) -> Any:
+    from tff_fedopt.backends.threads.kernels.windows import Convolution
 
+    axes = axes_of(node, images, kernel[:2])
+    return Convolution(axes, images[3], out[3], _is_depthwise(node), is_local)
+
+
+def axes_of(node: Node, images: tf.TensorShape, window: Sequence[int]) -> list[Any]:
+    """Of a convolution or a pooling, whose padding is `VALID` or `SAME`."""
+    from tff_fedopt.backends.threads.kernels.frames import Axis
+
+    dilations = "dilations" in node.attr and node.attr["dilations"].list.i
     axes = []
     for side in (1, 2):
-        stride = node.attr["strides"].list.i[side]
-        taps = np.arange(kernel[side - 1]) * (node.attr["dilations"].list.i or [1] * 4)[side]
-        padding = max(0, (out[side] - 1) * stride + taps[-1] + 1 - images[side])
-        axes.append(Axis(images[side], out[side], stride, taps - padding // 2))
-    return Convolution(axes, images[3], out[3], _is_depthwise(node))
+        size, stride = images[side], node.attr["strides"].list.i[side]
+        taps = np.arange(window[side - 1]) * (dilations[side] if dilations else 1)
+        starts = size if node.attr["padding"].s == b"SAME" else size - int(taps[-1])
+        outputs = -(-starts // stride)
+        padding = max(0, (outputs - 1) * stride + taps[-1] + 1 - size)
+        axes.append(Axis(size, outputs, stride, taps - padding // 2))
+    return axes

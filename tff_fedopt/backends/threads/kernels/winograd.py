@@ -1,0 +1,193 @@
+"""Convolutions of stride one in tiles, with fewer products: for 3 by 3, a half to a quarter.
+
+A tile's window and the filter are each mapped to points. Each point is one matrix product over
+the channels, and those are mapped back.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.lib.stride_tricks import as_strided
+
+from tff_fedopt.backends.threads.kernels import frames, gathered, tiles, winograd_rules
+from tff_fedopt.backends.threads.kernels.frames import Axis
+from tff_fedopt.backends.threads.kernels.tiles import COLUMNS
+from tff_fedopt.backends.threads.kernels.vectors import LANES, compiled
+from tff_fedopt.backends.threads.kernels.winograd_rules import INPUTS, OUTPUTS, UPSTREAM, apply
+from tff_fedopt.support.internals import c_api
+from tff_fedopt.support.internals.numba_cache import borrowing
+
+_LONGEST_FILTER = 5  # a longer one would round worse
+_MAPPING_COST = 7  # in products, for each channel of a point
+_FILTER_COST = 2  # in tiles of each image, for a usual batch
+_MOST_COST = 0.88  # as a share of the plain convolution's
+_TILES = 36  # taken at once
+_BYTES, _LINE = 4, 16  # of a number, and the numbers in a cache line
+
+
+def cheapest(axes: Sequence[Axis], channels: int, filters: int, *, is_local: bool) -> Tiled | None:
+    """None if a plain convolution costs about as little."""
+    is_compact = all(len(a.taps) and np.ptp(a.taps) < len(a.taps) <= _LONGEST_FILTER for a in axes)
+    if not is_compact or min(channels, filters) < LANES or any(a.stride > 1 for a in axes):
+        return None
+    sides = [winograd_rules.LOCAL] if is_local else [winograd_rules.LOCAL, 4]
+    choices = [Tiled(axes, channels, filters, side) for side in sides]
+    best = min(choices, key=Tiled.cost)
+    return best if best.cost() <= _MOST_COST else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Tiled:
+    axes: Sequence[Axis]
+    channels: int
+    filters: int
+    side: int
+
+    @property
+    def points(self) -> int:
+        return math.prod(len(rule.taps) for rule in self._rules())
+
+    def cost(self) -> float:
+        count = math.prod(axis.outputs for axis in self._tiles()) + _FILTER_COST
+        mapping = _MAPPING_COST * (1 / self.channels + 1 / self.filters)
+        plain = math.prod(axis.outputs * len(axis.taps) for axis in self.axes)
+        return self.points * count * (1 + mapping) / plain
+
+    def forward(self, images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        points = self._to_points() @ tf.reshape(kernel, [-1, self.channels * self.filters])
+        found = self._product(images, points, is_transposed=False)
+        whole = tf.reshape(found, [-1, *self._covered(), self.filters])
+        return tf.slice(whole, [0] * 4, [-1, *(axis.outputs for axis in self.axes), -1])
+
+    def by_kernel(self, images: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+        extra = [[0, n - axis.outputs] for n, axis in zip(self._covered(), self.axes, strict=True)]
+        whole = tf.pad(upstream, [[0, 0], *extra, [0, 0]])
+        found = self._product(images, whole, is_transposed=True)
+        return self._to_points().T @ tf.reshape(found, [-1, self.channels * self.filters])
+
+    def _rules(self) -> list[winograd_rules.Rule]:
+        return winograd_rules.rules_for([len(axis.taps) for axis in self.axes], self.side)
+
+    def _tiles(self) -> list[Axis]:
+        """With one output for each tile."""
+        found = []
+        for axis, rule in zip(self.axes, self._rules(), strict=True):
+            side, window = len(rule.outputs), axis.taps.min() + np.arange(rule.inputs.shape[1])
+            found.append(Axis(axis.inputs, -(-axis.outputs // side), side, window))
+        return found
+
+    def _covered(self) -> list[int]:
+        return [axis.outputs * axis.stride for axis in self._tiles()]
+
+    def _to_points(self) -> np.ndarray:
+        pairs = zip(self._rules(), self.axes, strict=True)
+        down, across = (rule.taps[:, axis.taps - axis.taps.min()] for rule, axis in pairs)
+        return np.kron(down, across).astype(np.float32)
+
+    def _product(self, images: tf.Tensor, right: tf.Tensor, *, is_transposed: bool) -> tf.Tensor:
+        (height, width), (down, across) = self._covered(), self._tiles()
+        corners = np.arange(height * width).reshape(height, width)[:: down.stride, :: across.stride]
+        rows, columns = (len(axis.taps) for axis in self.axes)
+        maps = [
+            winograd_rules.compiled_map(rows, columns, self.side, kind).address
+            for kind in (INPUTS, UPSTREAM if is_transposed else OUTPUTS)
+        ]
+        sizes = [self.channels, self.points, len(self._rules()[1].taps), height * width, width]
+        return _winograd(
+            *frames.operands([down, across], images, self.channels, 1),
+            tf.reshape(right, [-1, self.filters]),
+            *(tf.constant(n, tf.int64) for n in ([*sizes, is_transposed], corners.ravel(), maps)),
+            c_api.reason(frames.MISFIT),
+            results=[[None, self.filters]],
+        )[0]
+
+
+@compiled
+def _planes(points: int, width: int) -> np.ndarray:
+    """A row for each point, of an odd number of cache lines, or all would want one set of a cache."""
+    size = (-(-_TILES * width // _LINE) | 1) * _LINE
+    rows = tiles.buffer(-(-points * size // COLUMNS))
+    return rows.reshape(-1)[: points * size].reshape(points, size)
+
+
+@borrowing
+def _multiply(results: Any, zeros: Any, inputs: Any, panels: Any) -> None:
+    """`results[tile, point] = inputs[tile, point] @ filters[point]`."""
+    (data, by_tile, by_channel), (_, points, width) = inputs, results.shape
+    channels = len(by_channel)
+    for point in range(points):
+        left = data[point], by_tile, by_channel
+        for start in range(0, width, COLUMNS):
+            right = panels[(start // COLUMNS * points + point) * channels :, :COLUMNS]
+            own = results[:, point, start : start + COLUMNS]
+            gathered.multiply_panel(own, zeros, np.float32(1), left, right)
+
+
+@borrowing
+def _multiply_back(by_filters: Any, inputs: Any, upstream: Any) -> None:
+    """`by_filters[point] += inputs[:, point].T @ upstream[:, point]`."""
+    (data, by_tile, by_channel), (points, channels, width) = inputs, by_filters.shape
+    for point in range(points):
+        left = data[point], by_channel, by_tile[: len(upstream)]
+        for start in range(0, width, COLUMNS):
+            total = by_filters[point, :, start : start + COLUMNS]
+            gathered.multiply_panel(total, total, np.float32(1), left, upstream[:, point, start:])
+
+
+@c_api.op
+def _winograd(_: Any, given: Any) -> None:
+    frame, starts, offsets, images = frames.read(given)
+    right, corners = c_api.matrix(given, 4, np.float32), c_api.flat(given, 6, np.int64)
+    channels, points, across, area, breadth, is_transposed = c_api.flat(given, 5, np.int64)
+    map_inputs, map_outputs = c_api.flat(given, 7, np.int64)
+    (height, size, line, _), width = frame, right.shape[1]
+    count, depth = len(images) // height, points * channels
+    if len(images) % height or len(right) != (count * area if is_transposed else depth):
+        return c_api.refuse(given, 8)
+    together = min(-(-2 * _TILES // len(starts)), max(count, 1))
+    borders = frames.room_for(together, frame, images)
+    sources = frames.repeated(starts, together, size)
+    places = frames.repeated(corners, together, area)
+    padded = -(-width // LANES) * LANES
+    of_inputs, of_outputs = _planes(points, channels), _planes(points, padded)
+    inputs = of_inputs, gathered.table(_TILES, channels), gathered.table(channels, np.int64(1))
+    input_step, output_step = of_inputs.shape[1], of_outputs.shape[1]
+    strides = padded * _BYTES, output_step * _BYTES, _BYTES
+    by_point = as_strided(of_outputs, (_TILES, points, padded), strides)
+    zeros = as_strided(np.zeros(COLUMNS, np.float32), (_TILES, COLUMNS), (0, _BYTES))
+    panels = gathered.room_for(0 if is_transposed else depth, width)
+    flat = c_api.result(given, 0, (depth if is_transposed else count * area, width))
+    if not len(flat):
+        return None
+    if is_transposed:
+        flat[:], pixels = 0, right.reshape(-1)
+    else:
+        gathered.pack(panels, gathered.of(right, np.bool_(False)))
+        pixels = flat
+    for first in range(0, count, together):
+        some = images[first * height : (first + together) * height]
+        data, total = frames.framed(borders, frame, some), len(some) // height * len(starts)
+        blocks = -(-total // _TILES)
+        for block in range(blocks):
+            top = block * total // blocks
+            own = by_point[: (block + 1) * total // blocks - top]
+            for tile in range(len(own)):
+                window = data, sources[top + tile] + offsets[0], line, channels
+                mapped = of_inputs, tile * channels, across * input_step, input_step
+                apply(map_inputs, mapped, window, channels)
+            if not is_transposed:
+                _multiply(own, zeros, inputs, panels)
+            for tile in range(len(own)):
+                corner = (first * area + places[top + tile]) * width
+                plain = pixels, corner, breadth * width, width
+                mapped = of_outputs, tile * padded, across * output_step, output_step
+                if is_transposed:
+                    apply(map_outputs, mapped, plain, width)
+                else:
+                    apply(map_outputs, plain, mapped, width)
+            if is_transposed:
+                _multiply_back(flat.reshape(points, channels, width), inputs, own)
