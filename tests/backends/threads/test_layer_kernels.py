@@ -136,7 +136,7 @@ def test_max_pooling_and_its_gradient_are_tensorflows_also_in_a_tie(
     ops = ops_after_rewriting(
         lambda x: tf.nn.max_pool2d(x, window, strides, padding), [images.round()], []
     )
-    assert "TffFedoptMaxPoolBack" in ops and "MaxPoolGrad" not in ops
+    assert "TffFedoptMaximaBack" in ops and "MaxPoolGrad" not in ops
 
 
 def test_max_pooling_passes_on_nan_and_takes_infinities():

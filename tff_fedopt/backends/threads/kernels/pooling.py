@@ -22,13 +22,13 @@ class MaxPool:
     channels: int
 
     def forward(self, images: tf.Tensor) -> tf.Tensor:
-        found = _max_pool(*self._operands(images), results=[[None, self.channels]])[0]
+        found = _maxima(*self._operands(images), results=[[None, self.channels]])[0]
         return tf.reshape(found, [-1, *(axis.outputs for axis in self.axes), self.channels])
 
     def by_images(self, images: tf.Tensor, maxima: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
         """Of equal values in a window, the first has the gradient."""
         rows = (tf.reshape(tensor, [-1, self.channels]) for tensor in (maxima, upstream))
-        found = _max_pool_back(*self._operands(images), *rows, results=[[None, self.channels]])[0]
+        found = _maxima_back(*self._operands(images), *rows, results=[[None, self.channels]])[0]
         return tf.reshape(found, [-1, *(axis.inputs for axis in self.axes), self.channels])
 
     def _operands(self, images: tf.Tensor) -> list[tf.Tensor]:
@@ -75,7 +75,7 @@ def _pool_back(by_image: Any, image: Any, windows: Any, maxima: Any, upstream: A
 
 
 @c_api.op
-def _max_pool(_: Any, given: Any) -> None:
+def _maxima(_: Any, given: Any) -> None:
     windows, images = c_api.matrix(given, 0, np.int64), _images(given)
     flat = c_api.result(given, 0, (len(images) * len(windows), images.shape[2]))
     maxima = flat.reshape(-1, len(windows), images.shape[2])
@@ -84,7 +84,7 @@ def _max_pool(_: Any, given: Any) -> None:
 
 
 @c_api.op
-def _max_pool_back(_: Any, given: Any) -> None:
+def _maxima_back(_: Any, given: Any) -> None:
     windows, images = c_api.matrix(given, 0, np.int64), _images(given)
     maxima, upstream = c_api.matrix(given, 3, np.float32), c_api.matrix(given, 4, np.float32)
     count, area, channels = images.shape

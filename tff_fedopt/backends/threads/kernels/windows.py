@@ -61,8 +61,8 @@ class Convolution:
         return tf.reshape(parts[0], [-1, *sides, self.channels])
 
     def _product(self, images: tf.Tensor, right: tf.Tensor, *, is_transposed: bool) -> tf.Tensor:
-        tiled = winograd.cheapest(self.axes, self.channels, self.filters, is_local=self.is_local)
-        if tiled and not self.is_depthwise:
+        shapes = self.axes, self.channels, self.filters
+        if not self.is_depthwise and (tiled := winograd.cheapest(*shapes, is_local=self.is_local)):
             return (tiled.by_kernel if is_transposed else tiled.forward)(images, right)
         run = 1 if self.is_depthwise else self.channels
         return _windows(

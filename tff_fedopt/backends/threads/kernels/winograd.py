@@ -13,11 +13,11 @@ import numpy as np
 import tensorflow as tf
 from numpy.lib.stride_tricks import as_strided
 
-from tff_fedopt.backends.threads.kernels import frames, gathered, tiles, winograd_rules
+from tff_fedopt.backends.threads.kernels import frames, gathered, tiles
+from tff_fedopt.backends.threads.kernels import winograd_rules as rules
 from tff_fedopt.backends.threads.kernels.frames import Axis
 from tff_fedopt.backends.threads.kernels.tiles import COLUMNS
 from tff_fedopt.backends.threads.kernels.vectors import LANES, compiled
-from tff_fedopt.backends.threads.kernels.winograd_rules import INPUTS, OUTPUTS, UPSTREAM, apply
 from tff_fedopt.support.internals import c_api
 from tff_fedopt.support.internals.numba_cache import borrowing
 
@@ -34,7 +34,7 @@ def cheapest(axes: Sequence[Axis], channels: int, filters: int, *, is_local: boo
     is_compact = all(len(a.taps) and np.ptp(a.taps) < len(a.taps) <= _LONGEST_FILTER for a in axes)
     if not is_compact or min(channels, filters) < LANES or any(a.stride > 1 for a in axes):
         return None
-    sides = [winograd_rules.LOCAL] if is_local else [winograd_rules.LOCAL, 4]
+    sides = [rules.LOCAL] if is_local else [rules.LOCAL, 4]
     choices = [Tiled(axes, channels, filters, side) for side in sides]
     best = min(choices, key=Tiled.cost)
     return best if best.cost() <= _MOST_COST else None
@@ -58,7 +58,7 @@ class Tiled:
         return self.points * count * (1 + mapping) / plain
 
     def forward(self, images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        points = self._to_points() @ tf.reshape(kernel, [-1, self.channels * self.filters])
+        points = self._mapped(kernel, rules.TAPS)
         found = self._product(images, points, is_transposed=False)
         whole = tf.reshape(found, [-1, *self._covered(), self.filters])
         return tf.slice(whole, [0] * 4, [-1, *(axis.outputs for axis in self.axes), -1])
@@ -67,10 +67,10 @@ class Tiled:
         extra = [[0, n - axis.outputs] for n, axis in zip(self._covered(), self.axes, strict=True)]
         whole = tf.pad(upstream, [[0, 0], *extra, [0, 0]])
         found = self._product(images, whole, is_transposed=True)
-        return self._to_points().T @ tf.reshape(found, [-1, self.channels * self.filters])
+        return self._mapped(found, rules.BY_TAPS)
 
-    def _rules(self) -> list[winograd_rules.Rule]:
-        return winograd_rules.rules_for([len(axis.taps) for axis in self.axes], self.side)
+    def _rules(self) -> list[rules.Rule]:
+        return rules.rules_for([len(axis.taps) for axis in self.axes], self.side)
 
     def _tiles(self) -> list[Axis]:
         """With one output for each tile."""
@@ -83,19 +83,29 @@ class Tiled:
     def _covered(self) -> list[int]:
         return [axis.outputs * axis.stride for axis in self._tiles()]
 
-    def _to_points(self) -> np.ndarray:
-        pairs = zip(self._rules(), self.axes, strict=True)
-        down, across = (rule.taps[:, axis.taps - axis.taps.min()] for rule, axis in pairs)
-        return np.kron(down, across).astype(np.float32)
+    def _address(self, kind: int) -> int:
+        return rules.compiled_map(*(len(axis.taps) for axis in self.axes), self.side, kind).address
+
+    def _mapped(self, filters: tf.Tensor, kind: int) -> tf.Tensor:
+        """From a matrix of weights for each tap to one for each point, or back."""
+        down, across = (axis.taps - axis.taps.min() for axis in self.axes)
+        # An image's gradient has its taps in reverse.
+        order = [np.argsort(down)[0] * len(across) + np.argsort(across)[0]]
+        order += [-len(across) if down[0] else len(across), -1 if across[0] else 1]
+        grids = [[self.points, 0, len(self._rules()[1].taps), 1], [len(down) * len(across), *order]]
+        return _map_filters(
+            tf.constant(self._address(kind), tf.int64),
+            tf.constant(grids if kind == rules.TAPS else grids[::-1], tf.int64),
+            tf.reshape(filters, [-1, self.channels * self.filters]),
+            c_api.reason(frames.MISFIT),
+            results=[[None, self.channels * self.filters]],
+        )[0]
 
     def _product(self, images: tf.Tensor, right: tf.Tensor, *, is_transposed: bool) -> tf.Tensor:
         (height, width), (down, across) = self._covered(), self._tiles()
         corners = np.arange(height * width).reshape(height, width)[:: down.stride, :: across.stride]
-        rows, columns = (len(axis.taps) for axis in self.axes)
-        maps = [
-            winograd_rules.compiled_map(rows, columns, self.side, kind).address
-            for kind in (INPUTS, UPSTREAM if is_transposed else OUTPUTS)
-        ]
+        kinds = rules.INPUTS, rules.BY_OUTPUTS if is_transposed else rules.OUTPUTS
+        maps = list(map(self._address, kinds))
         sizes = [self.channels, self.points, len(self._rules()[1].taps), height * width, width]
         return _winograd(
             *frames.operands([down, across], images, self.channels, 1),
@@ -104,6 +114,20 @@ class Tiled:
             c_api.reason(frames.MISFIT),
             results=[[None, self.filters]],
         )[0]
+
+
+@c_api.op
+def _map_filters(_: Any, given: Any) -> None:
+    """Each of the two grids is its size in rows, its first row, and its steps down and across."""
+    grids, source = c_api.matrix(given, 1, np.int64), c_api.matrix(given, 2, np.float32)
+    count = source.shape[1]
+    if len(source) != grids[1, 0]:
+        return c_api.refuse(given, 3)
+    target = c_api.result(given, 0, (grids[0, 0], count))
+    if len(target):
+        written = target, grids[0, 1] * count, grids[0, 2] * count, grids[0, 3] * count
+        read = source, grids[1, 1] * count, grids[1, 2] * count, grids[1, 3] * count
+        rules.apply(c_api.flat(given, 0, np.int64)[0], written, read, count)
 
 
 @compiled
@@ -178,7 +202,7 @@ def _winograd(_: Any, given: Any) -> None:
             for tile in range(len(own)):
                 window = data, sources[top + tile] + offsets[0], line, channels
                 mapped = of_inputs, tile * channels, across * input_step, input_step
-                apply(map_inputs, mapped, window, channels)
+                rules.apply(map_inputs, mapped, window, channels)
             if not is_transposed:
                 _multiply(own, zeros, inputs, panels)
             for tile in range(len(own)):
@@ -186,8 +210,8 @@ def _winograd(_: Any, given: Any) -> None:
                 plain = pixels, corner, breadth * width, width
                 mapped = of_outputs, tile * padded, across * output_step, output_step
                 if is_transposed:
-                    apply(map_outputs, mapped, plain, width)
+                    rules.apply(map_outputs, mapped, plain, width)
                 else:
-                    apply(map_outputs, plain, mapped, width)
+                    rules.apply(map_outputs, plain, mapped, width)
             if is_transposed:
                 _multiply_back(flat.reshape(points, channels, width), inputs, own)

@@ -19,7 +19,8 @@ from tff_fedopt.support.internals import numba_cache
 _POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])
 LOCAL = 2
 """The longest side of a tile in which each output is made from its own window alone."""
-INPUTS, OUTPUTS, UPSTREAM = range(3)
+INPUTS, TAPS, OUTPUTS, BY_TAPS, BY_OUTPUTS = range(5)
+"""A rule's maps; the last two are transposed, for gradients."""
 
 
 class Rule(NamedTuple):
@@ -103,7 +104,7 @@ def _map(
     _: Any, target: Any, source: Any, count: Any, kind: Any, rows: Any, columns: Any, side: Any
 ) -> Any:
     rules = rules_for([rows.literal_value, columns.literal_value], side.literal_value)
-    down, across = ((r.inputs, r.outputs, r.outputs.T)[kind.literal_value] for r in rules)
+    down, across = ((*r, r.taps.T, r.outputs.T)[kind.literal_value] for r in rules)
 
     def generate(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> Any:
         size = cgutils.intp_t
