@@ -32,6 +32,7 @@ from tff_fedopt.model_view.view import ModelFn, ModelView
 from tff_fedopt.optimizers import Form, Optimizer
 from tff_fedopt.schedules import Schedule
 from tff_fedopt.support import checks
+from tff_fedopt.support.internals import of_tensorflow
 
 _MIME_ADAM = optimizers.adam(1.0, epsilon=1e-3)
 _FOR_TFFS = {
@@ -79,6 +80,7 @@ def _naming_ours[**P](build: Callable[P, FedOptProcess]) -> Callable[P, FedOptPr
 
 
 @_naming_ours
+@of_tensorflow.without_stacks()
 def build_fed_opt(
     model_fn: ModelFn,
     *,

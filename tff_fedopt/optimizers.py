@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, TypeAlias
 
@@ -50,16 +51,15 @@ class Elementwise(Optimizer):
     @tf.autograph.experimental.do_not_convert
     def next(self, state: State, weights: Any, gradients: Any) -> tuple[State, Any]:
         state = State(state, step=state["step"] + 1)
+        scalars = functools.cache(functools.partial(self._scalars, state))
 
         def update(weight: tf.Tensor, gradient: Any, *slots: tf.Tensor) -> tuple[tf.Tensor, ...]:
             if gradient is None:
                 return weight, *slots
             if not self.takes_sparse_gradients:
                 gradient = tf.convert_to_tensor(gradient)
-            scalars = self._scalars(state, weight.dtype)
-            return self.rule(
-                weight, gradient, **scalars, **dict(zip(self.slots, slots, strict=True))
-            )
+            named = dict(zip(self.slots, slots, strict=True))
+            return self.rule(weight, gradient, **scalars(weight.dtype), **named)
 
         columns = map(tf.nest.flatten, [weights, gradients, *(state[name] for name in self.slots)])
         rows = [update(*row) for row in zip(*columns, strict=True)]
@@ -88,14 +88,24 @@ class PlainSgd(Elementwise):
 
 @dataclasses.dataclass(frozen=True)
 class Adaptive(Elementwise):
-    preconditioner: Callable[..., tuple[Any, tf.Tensor]]
+    form: Form
 
     def gains(self, state: State) -> list[tf.Tensor]:
         """For each weight, what the step that led to `state` multiplied the rate and `m` by."""
+        scalars = functools.cache(functools.partial(self._scalars, state))
         return [
-            tf.divide(*self.preconditioner(self._scalars(state, v.dtype), v))
+            scalars(v.dtype)["factor"] / (tf.sqrt(v) + scalars(v.dtype)["floor"])
             for v in tf.nest.flatten(state.get("v_max", state["v"]))
         ]
+
+    def _scalars(self, state: State, dtype: tf.DType) -> dict[str, Any]:
+        """Both corrections are folded into scalars, which saves passes over the model."""
+        s: dict[str, Any] = super()._scalars(state, dtype)
+        root = tf.sqrt(1 - s["beta_2"] ** s["step"]) if "beta_2" in s else 1.0
+        factor = 1.0 if self.form == "uncorrected" else root / (1 - s["beta_1"] ** s["step"])
+        floor = s["epsilon"] * (root if self.form == "corrected" else 1.0)
+        shares = {f"rest_{name[-1]}": 1 - s[name] for name in s if name.startswith("beta")}
+        return s | shares | {"factor": factor, "floor": floor, "rate": s["learning_rate"] * factor}
 
 
 def sgd(learning_rate: float, momentum: float = 0.0, *, nesterov: bool = False) -> Optimizer:
@@ -146,22 +156,15 @@ def _adaptive(
     checks.not_negative(initial_accumulator_value=initial_accumulator_value)
     checks.one_of(("corrected", "keras", "uncorrected"), form=form)
 
-    def preconditioner(s: Mapping[str, tf.Tensor], v: tf.Tensor) -> tuple[Any, tf.Tensor]:
-        """The step is the rate times `m` times the first, over the second."""
-        # Both corrections are folded into scalars, which saves passes over the model.
-        root = tf.sqrt(1 - s["beta_2"] ** s["step"]) if "beta_2" in s else 1.0
-        factor = 1.0 if form == "uncorrected" else root / (1 - s["beta_1"] ** s["step"])
-        return factor, tf.sqrt(v) + s["epsilon"] * (root if form == "corrected" else 1.0)
-
     def rule(x: tf.Tensor, g: tf.Tensor, **s: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        m = s["beta_1"] * s["m"] + (1 - s["beta_1"]) * g
-        v = second_moment(s["v"], tf.square(g), s.get("beta_2"))
+        m = s["beta_1"] * s["m"] + s["rest_1"] * g
+        v = second_moment(s["v"], tf.square(g), s.get("beta_2"), s.get("rest_2"))
         largest = [tf.maximum(s["v_max"], v)] if amsgrad else []
-        factor, divisor = preconditioner(s, largest[0] if amsgrad else v)
-        return x - s["learning_rate"] * factor * m / divisor, m, v, *largest
+        divisor = tf.sqrt(largest[0] if amsgrad else v) + s["floor"]
+        return x - s["rate"] * m / divisor, m, v, *largest
 
     slots = {"m": 0.0, "v": float(initial_accumulator_value)} | ({"v_max": 0.0} if amsgrad else {})
-    return Adaptive(rule, hparams, slots, preconditioner)
+    return Adaptive(rule, hparams, slots, form)
 
 
 def adam(
@@ -202,7 +205,7 @@ def adam(
     """
     hparams = dict(learning_rate=learning_rate, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon)
     return _adaptive(
-        lambda v, g2, b2: b2 * v + (1 - b2) * g2, hparams, initial_accumulator_value, form, amsgrad
+        lambda v, g2, b2, rest: b2 * v + rest * g2, hparams, initial_accumulator_value, form, amsgrad
     )
 
 
@@ -237,7 +240,7 @@ def yogi(
     """
     hparams = dict(learning_rate=learning_rate, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon)
     return _adaptive(
-        lambda v, g2, b2: v - (1 - b2) * g2 * tf.sign(v - g2),
+        lambda v, g2, _, rest: v - rest * g2 * tf.sign(v - g2),
         hparams,
         initial_accumulator_value,
         form,
@@ -271,7 +274,7 @@ def adagrad(
       0.95
     """
     hparams = dict(learning_rate=learning_rate, beta_1=beta_1, epsilon=epsilon)
-    return _adaptive(lambda v, g2, _: v + g2, hparams, initial_accumulator_value, form)
+    return _adaptive(lambda v, g2, *_: v + g2, hparams, initial_accumulator_value, form)
 
 
 def scale_learning_rate(hparams: State, schedule: Schedule | None, rounds: tf.Tensor) -> State:

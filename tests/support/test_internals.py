@@ -179,3 +179,10 @@ def test_numba_can_be_told_not_to_count_references():
     assert numba_cache.borrowing(lambda array: array[1:].sum())(np.arange(3)) == 3
     with pytest.raises(Exception, match="NRT required"):
         numba_cache.borrowing(lambda: len(np.empty(1)))()
+
+
+def test_ops_record_their_stacks_again_after_a_stretch_without():
+    with tf.Graph().as_default():
+        with of_tensorflow.without_stacks(), of_tensorflow.without_stacks():
+            inside = tf.constant(1)
+        assert (len(inside.op.traceback), len(tf.constant(1).op.traceback) > 0) == (0, True)

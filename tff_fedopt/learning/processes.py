@@ -49,15 +49,23 @@ class FedOptProcess:
         data_type = self.round.type_signature.parameter[1]
         return tff.federated_computation(lambda data: tff.federated_map(weigh, data), data_type)
 
-    def _accessors(self) -> tuple[tff.Computation, ...]:
-        state_type = self._parts.state_type.member
-        get_hparams = local(self._parts.get_hparams, state_type)
-        return (
-            local(server_state.model_of, state_type),
-            local(server_state.with_model, state_type, self.view.weights_type),
-            get_hparams,
-            local(self._parts.set_hparams, state_type, get_hparams.type_signature.result),
-        )
+    # Each of these is traced only when it is first wanted.
+    @functools.cached_property
+    def get_model_weights(self) -> tff.Computation:
+        return local(server_state.model_of, self._parts.state_type.member)
+
+    @functools.cached_property
+    def set_model_weights(self) -> tff.Computation:
+        return local(server_state.with_model, self._parts.state_type.member, self.view.weights_type)
+
+    @functools.cached_property
+    def get_hparams(self) -> tff.Computation:
+        return local(self._parts.get_hparams, self._parts.state_type.member)
+
+    @functools.cached_property
+    def set_hparams(self) -> tff.Computation:
+        hparams_type = self.get_hparams.type_signature.result
+        return local(self._parts.set_hparams, self._parts.state_type.member, hparams_type)
 
     def _run(self, state: Any, data: Any, client_states: Any) -> Any:
         salt = secret_salt if self.is_private else client_salt
@@ -77,16 +85,7 @@ class StatelessProcess(FedOptProcess, tff.learning.templates.LearningProcess):
             output = self._run(state, client_data, tff.federated_eval(nothing, tff.CLIENTS))
             return tff.learning.templates.LearningProcessOutput(output.state, output.metrics)
 
-        get_weights, set_weights, get_hparams, set_hparams = self._accessors()
-        tff.learning.templates.LearningProcess.__init__(
-            self,
-            parts.initialize,
-            next_fn,
-            get_weights,
-            set_weights,
-            get_hparams_fn=get_hparams,
-            set_hparams_fn=set_hparams,
-        )
+        tff.templates.IterativeProcess.__init__(self, parts.initialize, next_fn)
 
 
 class StatefulProcess(FedOptProcess, tff.templates.IterativeProcess):
@@ -101,9 +100,6 @@ class StatefulProcess(FedOptProcess, tff.templates.IterativeProcess):
             return StatefulOutput(output.state, output.metrics, output.client_states)
 
         tff.templates.IterativeProcess.__init__(self, parts.initialize, next_fn)
-        self.get_model_weights, self.set_model_weights, self.get_hparams, self.set_hparams = (
-            self._accessors()
-        )
 
 
 def _client_state_bytes(parts: Round) -> int:

@@ -20,7 +20,7 @@ from tff_fedopt.model_view import keras_models
 from tff_fedopt.model_view.functional_models import FunctionalAsVariableModel
 from tff_fedopt.model_view.loaded_weights import LoadedWeights, assignments_of
 from tff_fedopt.support import checks
-from tff_fedopt.support.internals import of_keras
+from tff_fedopt.support.internals import of_keras, of_tensorflow
 from tff_fedopt.support.tensors import Tensors
 
 ModelWeights: TypeAlias = tff.learning.models.ModelWeights  # noqa: UP040 (also used as a value)
@@ -45,6 +45,7 @@ class Pass(NamedTuple):
 class ModelView:
     """Traces `model_fn` once. Its methods then retrace it, without variables, where called."""
 
+    @of_tensorflow.without_stacks()
     def __init__(self, model_fn: ModelFn, seed: int = 0):
         checks.seed(seed=seed)
         self._seed, self._loaded = seed, LoadedWeights()

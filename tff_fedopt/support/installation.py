@@ -112,6 +112,7 @@ def _meet_run_time_needs(tff: Any) -> None:
     from tff_fedopt.support.internals import of_tensorflow
 
     of_tensorflow.allow_deep_protos()
+    of_tensorflow.remember_types()
     # `train_model` deep-copies its data source, which neither datasets nor TFF's types allow.
     source = tff.program.DatasetDataSourceIterator
     copyreg.pickle(source, lambda iterator: (source.from_bytes, (iterator.to_bytes(),)))

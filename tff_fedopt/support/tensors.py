@@ -36,18 +36,19 @@ def all_finite(structure: Any) -> tf.Tensor:
 
 def select(condition: tf.Tensor, if_true: Any, if_false: Any = None) -> Any:
     """One of two structures, uncopied; the second is zeros by default."""
-    chosen = tf.nest.flatten(if_true)
-    if not chosen:
-        return if_true
-    flat = tf.cond(
-        condition,
-        lambda: [*chosen, condition],
-        lambda: [
-            *tf.nest.flatten(each(tf.zeros_like, chosen) if if_false is None else if_false),
+    chosen = list(map(tf.convert_to_tensor, tf.nest.flatten(if_true)))
+    others = [] if if_false is None else tf.nest.flatten(if_false)
+    if not chosen or (others and all(tensor.shape.is_fully_defined() for tensor in chosen)):
+        # Far fewer ops than a conditional. `tf.where` would copy.
+        pairs = zip(chosen, others, strict=True)
+        flat = [tf.raw_ops.Select(condition=condition, x=x, y=y) for x, y in pairs]
+    else:
+        flat = tf.cond(
             condition,
-        ],
-    )
-    return tf.nest.pack_sequence_as(if_true, flat[:-1])
+            lambda: [*chosen, condition],
+            lambda: [*(others or each(tf.zeros_like, chosen)), condition],
+        )[:-1]
+    return tf.nest.pack_sequence_as(if_true, flat)
 
 
 def size_in_bytes(value_type: tff.Type) -> int:

@@ -97,7 +97,7 @@ class _SpreadStage(StageRunner):
             for client, made in zip(clients, answer.kept, strict=True):
                 for column, value in zip(kept.values(), made, strict=True):
                     column[client] = value
-        sums = Sums(known[slot] for slot in stage.initial)
+        sums = Sums([known[slot] for slot in stage.initial])
         for terms in partial.sums.values():
             sums.add(terms)
         known.update(kept | dict(zip(stage.totals, sums.result(), strict=True)))

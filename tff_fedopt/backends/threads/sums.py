@@ -1,6 +1,7 @@
 """Running sums over a cohort, kept in place."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,13 @@ from tff_fedopt.support import aligned
 
 
 class Sums:
-    def __init__(self, initial: Iterable[Any]):
-        self._totals = [aligned.copy(np.asarray(value)) for value in initial]
+    def __init__(self, initial: Sequence[Any]):
+        self._initial = initial
+
+    @functools.cached_property
+    def _totals(self) -> list[np.ndarray]:
+        """Made at the first term, while other threads are at work."""
+        return [aligned.copy(np.asarray(value)) for value in self._initial]
 
     def add(self, terms: Iterable[Any]) -> None:
         for total, term in zip(self._totals, terms, strict=True):

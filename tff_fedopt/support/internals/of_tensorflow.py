@@ -1,13 +1,17 @@
 """What we rely on of TensorFlow's graphs and sessions, and of protobuf, beyond their docs."""
 
+import contextlib
+import functools
+import sys
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 from google.protobuf.internal import api_implementation
 from tensorflow.core.protobuf import config_pb2
 from tensorflow.python.framework import ops
+from tensorflow.python.util import tf_stack
 
 OUTPUT_SHAPES, INPUT_SHAPES = "_output_shapes", "_input_shapes"
 """The attributes that hold what is known of a node's shapes, and of a function's."""
@@ -19,12 +23,35 @@ IN_PLACE = {
     for kind in ("Add", "Sub", "Update")
 }
 """For each scatter of whole rows, the op that writes into its input and checks no index."""
+_EXTRACT_STACK = tf_stack.extract_stack
 
 
 def allow_deep_protos() -> None:
     """Protobuf now stops at 100 levels of nesting, which TFF's composed aggregators exceed."""
     if api_implementation.Type() != "python":
         api_implementation._c_module.SetAllowOversizeProtos(True)
+
+
+def remember_types() -> None:
+    """TFF decodes a model's types anew at each node of a computation, whenever that is called."""
+    from tensorflow_federated.proto.v0 import computation_pb2
+    from tensorflow_federated.python.core.impl.types import type_serialization
+
+    decode = type_serialization.deserialize_type
+    known = functools.lru_cache(1024)(lambda text: decode(computation_pb2.Type.FromString(text)))
+    type_serialization.deserialize_type = lambda proto: known(proto.SerializeToString())
+
+
+@contextlib.contextmanager
+def without_stacks() -> Iterator[None]:
+    """A graph that is to be serialised loses each op's Python stack, which is slow to record."""
+    none = _EXTRACT_STACK(sys.getrecursionlimit())
+    before, tf_stack.extract_stack = tf_stack.extract_stack, lambda stacklevel=1: none
+    try:
+        yield
+    finally:
+        if before is _EXTRACT_STACK:  # whichever thread began it
+            tf_stack.extract_stack = before
 
 
 def computation_proto(serialised: bytes) -> Any:
