@@ -4,7 +4,6 @@ Run it with no argument; `make bench` makes the peers' environment. Each contest
 and the timed ones take turns round by round.
 """
 
-import json
 import multiprocessing
 import runpy
 import sys
@@ -129,7 +128,7 @@ def report(names):
 
 if __name__ == "__main__" and sys.argv[1:]:
     seconds = (TIMED | FOR_MEMORY)[sys.argv[1]]()
-    print(f"\n{json.dumps({'peer': sys.argv[1], 'seconds': seconds, 'peak': W.peak_rss_mb()})}")
+    W.announce(sys.argv[1], seconds=seconds, peak=W.peak_rss_mb())
 elif __name__ == "__main__":
     report(TIMED)
     report(FOR_MEMORY)

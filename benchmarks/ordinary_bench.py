@@ -14,15 +14,17 @@ import ordinary_keras
 def main():
     w, rounds = W.parse_args()
     tff_fedopt.set_execution_context("threads")
-    data = [tff_fedopt.Batches.of(w.client(client), w.batch_size) for client in range(W.POOL)]
+    schedule = w.schedule(rounds)
+    data = {c: tff_fedopt.Batches.of(w.client(c), w.batch_size) for c in set().union(*schedule)}
+    spec = data[schedule[0][0]].element_spec
     clock = W.Clock()
     clock.tick()
     process = tff_fedopt.build_fed_adam(
-        lambda: tff_fedopt.from_keras_model(*ordinary_keras.build(w), data[0].element_spec),
+        lambda: tff_fedopt.from_keras_model(*ordinary_keras.build(w), spec),
         **w.fed_adam_options,
     )
     state = process.initialize()
-    for cohort in w.schedule(rounds):
+    for cohort in schedule:
         state, _ = process.next(state, [data[client] for client in cohort])
         clock.tick()
     peak, (model, loss) = W.peak_rss_mb(), ordinary_keras.build(w)
@@ -35,9 +37,7 @@ def main():
         lambda batch: loss(batch[1], model(batch[0], training=True)),
         lambda client: W.split(w.client(client), w.batch_size),
     )
-    timed = w.schedule(rounds)[W.WARMUP_ROUNDS :]
-    work = sum(ordinary_keras.multiply_adds(model, w.client(c)[0]) for cs in timed for c in cs)
-    flops = 2 * work / max(len(timed), 1)
+    flops = W.flops_a_round(w, rounds, lambda x: ordinary_keras.multiply_adds(model, x))
     W.report("tff_fedopt/threads", w, clock, final, peak, flops_a_round=flops)
 
 

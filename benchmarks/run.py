@@ -2,8 +2,8 @@
 
 Each peer runs at each of its settings, and is shown at its best. The quartiles are of the ratios
 of single rounds. The final loss shows that all did the same work: the CNN's differs by dropout, and
-stock TFF's by where its Adam puts epsilon. "Arithmetic" is the share of a round that its products
-would take at the rate of NumPy's large matrix product.
+stock TFF's by where its Adam puts epsilon. "Arithmetic" is the share of a round that its plain
+products would take at the rate of NumPy's large matrix product. Winograd's tiles need fewer.
 """
 
 import argparse

@@ -3,6 +3,7 @@
 import tff_fedopt  # which makes TFF import  # noqa: F401
 
 # isort: split
+import numpy as np
 import psutil
 import tensorflow as tf
 import tensorflow_federated as tff
@@ -17,6 +18,16 @@ class TokenLoss(tf.keras.losses.Loss):
         return tf.reduce_sum(
             real * tf.nn.sparse_softmax_cross_entropy_with_logits(y, logits)
         ) / tf.reduce_sum(real)
+
+
+class BagOfWords(L.Layer):
+    def build(self, _):
+        self.kernel = self.add_weight("kernel", (W.WORDS, W.TAGS))
+        self.bias = self.add_weight("bias", (W.TAGS,))
+
+    def call(self, bags):
+        rows = tf.gather(self.kernel, tf.cast(bags[:, 0], tf.int32))
+        return tf.linalg.matvec(rows, bags[:, 1], transpose_a=True) + self.bias
 
 
 def layers_and_loss(name):
@@ -49,20 +60,22 @@ def layers_and_loss(name):
             L.Dense(W.EMBED),
             L.Dense(W.VOCAB),
         ], TokenLoss()
-    return [L.Input((W.WORDS,)), L.Dense(W.TAGS)], tf.keras.losses.BinaryCrossentropy(
-        from_logits=True
-    )
+    bags = L.Input((2, W.MAX_WORDS))
+    return [bags, BagOfWords()], tf.keras.losses.BinaryCrossentropy(from_logits=True)
+
+
+def client_of(w, client):
+    """The tag task's has word numbers and amounts, as the other contestants' do."""
+    *x, y = arrays = w.client(client, sparse=True)
+    return (np.stack(x, 1, dtype=np.float32) if w.name == "so_tag" else arrays[0]), y
 
 
 def main():
     w, rounds = W.parse_args()
     tff.backends.native.set_sync_local_cpp_execution_context()
     schedule = w.schedule(rounds)
-    arrays = {c: w.client(c) for c in set().union(*schedule)}
-    data = {
-        c: tf.data.Dataset.from_tensor_slices((a[0], a[-1])).batch(w.batch_size)
-        for c, a in arrays.items()
-    }
+    arrays = {c: client_of(w, c) for c in set().union(*schedule)}
+    data = {c: tf.data.Dataset.from_tensor_slices(a).batch(w.batch_size) for c, a in arrays.items()}
     spec = next(iter(data.values())).element_spec
 
     def model_fn():

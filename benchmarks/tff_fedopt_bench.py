@@ -65,7 +65,8 @@ def main():
     evaluation = tff_fedopt.build_fed_eval(model_fn)(
         process.get_model_weights(state), [data[client] for client in schedule[-1]]
     )
-    W.report(f"tff_fedopt/{backend}", w, clock, float(evaluation.metrics["loss"]), peak)
+    loss, flops = float(evaluation.metrics["loss"]), W.flops_a_round(w, rounds, w.multiply_adds)
+    W.report(f"tff_fedopt/{backend}", w, clock, loss, peak, flops_a_round=flops)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ RandomState is used because its streams are frozen across NumPy versions.
 Weights use the Keras layout: dense [in, out], conv HWIO, LSTM gates i, f, g, o.
 """
 
+import functools
 import itertools
 import json
 import os
@@ -87,6 +88,21 @@ class Workload:
         x = np.zeros((n, WORDS), np.float32)
         np.add.at(x, (np.arange(n)[:, None], ids), values)
         return x, y
+
+    def multiply_adds(self, x):
+        """In the plain products and convolutions of one training pass over the examples `x`."""
+        kernels = list(self._kernel_sizes)
+        if self.name == "so_word":
+            return 3 * sum(kernels[1:]) * int(np.count_nonzero(x))
+        if self.name == "so_tag":
+            return 2 * TAGS * int(np.count_nonzero(x))
+        if self.name == "emnist_cnn":
+            kernels[:2] = kernels[0] * 26**2, kernels[1] * 24**2
+        return (3 * sum(kernels) - kernels[0]) * len(x)  # the data needs no gradient
+
+    @functools.cached_property
+    def _kernel_sizes(self):
+        return [a.size for layer in self.initial_weights() for a in layer if a.ndim > 1]
 
     def initial_weights(self):
         """A list of (kernel, bias); so_word starts with (table,), (kernel, recurrent, bias)."""
@@ -205,19 +221,26 @@ def report(peer, w, clock, loss, rss_mb=None, **more):
     times, sizes = np.array(clock.times), w.sizes()
     steady = times[WARMUP_ROUNDS:]
     examples = sum(int(sizes[c].sum()) for c in w.schedule(len(times))[WARMUP_ROUNDS:])
-    print(
-        json.dumps(
-            {
-                "peer": peer,
-                "workload": w.name,
-                "first_round_s": round(float(times[0]), 5),
-                "steady_s_per_round": round(float(steady.mean()), 6) if len(steady) else None,
-                "steady_rounds_s": np.round(steady, 6).tolist(),
-                "examples_per_s": round(examples / float(steady.sum()), 1) if len(steady) else None,
-                "final_train_loss": round(loss, 6),
-                "peak_rss_mb": round(rss_mb or peak_rss_mb()),
-                **more,
-            }
-        ),
-        flush=True,
+    announce(
+        peer,
+        workload=w.name,
+        first_round_s=round(float(times[0]), 5),
+        steady_s_per_round=round(float(steady.mean()), 6) if len(steady) else None,
+        steady_rounds_s=np.round(steady, 6).tolist(),
+        examples_per_s=round(examples / float(steady.sum()), 1) if len(steady) else None,
+        final_train_loss=round(loss, 6),
+        peak_rss_mb=round(rss_mb or peak_rss_mb()),
+        **more,
     )
+
+
+def announce(peer, **result):
+    """The line that turns.py looks for."""
+    print(f"\n{json.dumps({'peer': peer, **result})}", flush=True)
+
+
+def flops_a_round(w, rounds, multiply_adds):
+    """The mean over the timed rounds. `multiply_adds` takes a client's inputs."""
+    timed = w.schedule(rounds)[WARMUP_ROUNDS:]
+    of_client = functools.cache(lambda client: multiply_adds(w.client(client)[0]))
+    return 2 * sum(of_client(client) for cohort in timed for client in cohort) / max(len(timed), 1)

@@ -205,7 +205,11 @@ def adam(
     """
     hparams = dict(learning_rate=learning_rate, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon)
     return _adaptive(
-        lambda v, g2, b2, rest: b2 * v + rest * g2, hparams, initial_accumulator_value, form, amsgrad
+        lambda v, g2, b2, rest: b2 * v + rest * g2,
+        hparams,
+        initial_accumulator_value,
+        form,
+        amsgrad,
     )
 
 

@@ -1,4 +1,4 @@
-"""Marks what Keras 3's normalising, recurrent and GELU layers compute. Their own code runs."""
+"""Marks Keras 3's normalisations, recurrences, GELU and SiLU. Their own code runs."""
 
 import contextlib
 import functools
@@ -19,13 +19,18 @@ def marking(model: Any) -> Iterator[None]:
     """A subclass may compute anything, so only the stock classes are marked."""
     with contextlib.ExitStack() as stack:
         for layer in of_keras.layers_within(model):
-            if type(layer) in _METHODS and layer.built and layer.dtype_policy.name == "float32":
+            if type(layer) in _METHODS and _is_plain(layer):
                 name, wrapper = _METHODS[type(layer)]
-                if wrapper is _activating and layer.activation is not keras.activations.gelu:
-                    continue
                 method = functools.partial(wrapper, layer, getattr(layer, name))
                 stack.enter_context(of_keras.method_replaced(layer, name, method))
+            if type(layer) in _ACTIVATED and _is_plain(layer) and layer.activation in _ACTIVATIONS:
+                method = functools.partial(_activating, layer.activation)
+                stack.enter_context(of_keras.method_replaced(layer, "activation", method))
         yield
+
+
+def _is_plain(layer: Any) -> bool:
+    return layer.built and layer.dtype_policy.name == "float32"
 
 
 def _marked(
@@ -88,8 +93,10 @@ def _normalising(layer: Any, call: Callable[..., Any], inputs: Any, **options: A
     return _marked("normalisation", compute, [inputs], weights, [], epsilon=epsilon, **settings)[0]
 
 
-def _activating(layer: Any, gelu: Callable[[Any], Any], x: Any) -> Any:
-    return _marked("gelu", lambda x: [gelu(x)], [x], [], [])[0] if _is_dense(x, 2) else gelu(x)
+def _activating(function: Callable[[Any], Any], x: Any) -> Any:
+    if not _is_dense(x, 2):
+        return function(x)
+    return _marked("activation", lambda x: [function(x)], [x], [], [], name=function.__name__)[0]
 
 
 def _recurring(
@@ -101,12 +108,14 @@ def _recurring(
     training: Any = False,
 ) -> Any:
     cell, real = layer.cell, tf.nest.flatten(mask)[0]
-    activations = keras.activations.tanh, keras.activations.sigmoid
+    has_usual_gates = isinstance(layer, layers.SimpleRNN) or (
+        cell.recurrent_activation is keras.activations.sigmoid
+        and (getattr(cell, "reset_after", True) and cell.implementation == 2)
+    )
     if not (
         _is_dense(sequences, 3)
         and (real is None or real.shape.rank == 2)
-        and (cell.activation, cell.recurrent_activation) == activations
-        and (cell.use_bias and getattr(cell, "reset_after", True) and cell.implementation == 2)
+        and (cell.activation is keras.activations.tanh and cell.use_bias and has_usual_gates)
         and not (cell.recurrent_dropout or cell.activity_regularizer or layer.unroll)
     ):
         return loop(sequences, initial_state, mask, training)
@@ -125,7 +134,6 @@ def _recurring(
         [cell.kernel, cell.recurrent_kernel, cell.bias],
         list(given.values()),
         constants_are=list(given),
-        is_lstm=isinstance(layer, layers.LSTM),
         backwards=bool(layer.go_backwards),
         every_step=bool(layer.return_sequences),
         zero_when_masked=bool(layer.zero_output_for_mask),
@@ -139,8 +147,7 @@ _METHODS: dict[type, tuple[str, Callable[..., Any]]] = {
     layers.LayerNormalization: ("call", _normalising),
     layers.LSTM: ("inner_loop", _recurring),
     layers.GRU: ("inner_loop", _recurring),
-    **dict.fromkeys(
-        [layers.Activation, layers.Dense, layers.EinsumDense, layers.Conv1D, layers.Conv2D],
-        ("activation", _activating),
-    ),
+    layers.SimpleRNN: ("inner_loop", _recurring),
 }
+_ACTIVATIONS = keras.activations.gelu, keras.activations.silu
+_ACTIVATED = layers.Activation, layers.Dense, layers.EinsumDense, layers.Conv1D, layers.Conv2D

@@ -14,12 +14,13 @@ import tff_fedopt
 from tff_fedopt.backends import contexts
 from tff_fedopt.backends.threads import rewrites
 from tff_fedopt.backends.threads.kernels import winograd_rules
+from tff_fedopt.backends.threads.kernels.activations import Activation
 from tff_fedopt.backends.threads.kernels.contractions import contract
 from tff_fedopt.backends.threads.kernels.frames import Axis
-from tff_fedopt.backends.threads.kernels.gelu import Gelu
 from tff_fedopt.backends.threads.kernels.normalisation import Normalisation
 from tff_fedopt.backends.threads.kernels.pooling import MaxPool
 from tff_fedopt.backends.threads.kernels.recurrence import Recurrence
+from tff_fedopt.backends.threads.rewrites import narrow_floats
 from tff_fedopt.graphs import nodes
 
 
@@ -37,10 +38,10 @@ def with_gradients(function, *tensors):
     return [value, *tape.gradient(loss, tensors)]
 
 
-def ops_after_rewriting(function, batched, weights):
+def ops_after_rewriting(function, batched, weights, oracle=None):
     """Checks the function and its gradients, in a loop and for any size of batch."""
     arrays, expected = [*batched, *weights], []
-    expected += with_gradients(function, *map(tf.constant, arrays))
+    expected += with_gradients(oracle or function, *map(tf.constant, arrays))
     with tf.Graph().as_default() as graph:
         shapes = [(None, *a.shape[1:]) for a in batched] + [a.shape for a in weights]
         fed = [tf.compat.v1.placeholder(tf.float32, shape) for shape in shapes]
@@ -139,6 +140,31 @@ def test_max_pooling_and_its_gradient_are_tensorflows_also_in_a_tie(
     assert "TffFedoptMaximaBack" in ops and "MaxPoolGrad" not in ops
 
 
+def test_max_pooling_of_volumes_and_its_gradient_are_tensorflows():
+    def pool(x):
+        return tf.nn.max_pool3d(x, (2, 3, 2), (2, 2, 1), "SAME")
+
+    assert "MaxPool3D" not in ops_after_rewriting(pool, normal((2, 5, 6, 3, 9)), [])
+
+
+@pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16])
+def test_products_of_narrow_floats_are_rounded_only_once(dtype, monkeypatch):
+    def layer(x, kernel):
+        features = tf.nn.conv2d(tf.cast(x, dtype), tf.cast(kernel, dtype), 1, "SAME")
+        return tf.cast(tf.nn.max_pool2d(features, 2, 2, "VALID"), tf.float32)
+
+    def exact(x, kernel):
+        features = tf.nn.conv2d(rounded(x), rounded(kernel), 1, "SAME")
+        return tf.nn.max_pool2d(rounded(features), 2, 2, "VALID")
+
+    def rounded(x):
+        return tf.cast(tf.cast(x, dtype), tf.float32)
+
+    monkeypatch.setattr(narrow_floats, "_is_native", lambda _: False)
+    images, kernel = normal((2, 4, 4, 3), (3, 3, 3, 2))
+    assert "Conv2" not in ops_after_rewriting(layer, [images], [kernel], oracle=exact)
+
+
 def test_max_pooling_passes_on_nan_and_takes_infinities():
     x = np.float32([np.nan, 1, 1, np.nan, -np.inf, 1, -np.inf, -np.inf]).reshape(1, 1, 8, 1)
     pool = MaxPool([Axis(1, 1, 1, np.arange(1)), Axis(8, 4, 2, np.arange(2))], 1)
@@ -206,26 +232,31 @@ def test_group_normalisation_and_its_gradients_are_those_of_the_formula(rows, gr
     assert_close(computed(both, arrays), expected, 2e-4)
 
 
-def test_gelu_and_its_slope_are_scipys_and_pass_on_nan():
+@pytest.mark.parametrize(
+    ("name", "law"), [("gelu", scipy.stats.norm), ("silu", scipy.stats.logistic)]
+)
+def test_an_activation_and_its_slope_are_scipys_and_pass_on_nan(name, law):
     x = np.array([*np.linspace(-12, 12, 4001), 0, 1e-20, -1e15, 1e15, np.nan], "f")
-    (y,), (slope,) = computed(lambda x: Gelu().forward(x), [x])
-    exact, normal = x.astype("d"), scipy.stats.norm
-    np.testing.assert_allclose(y, exact * normal.cdf(exact), rtol=1e-6, atol=4e-7)
-    np.testing.assert_allclose(slope, normal.cdf(exact) + exact * normal.pdf(exact), atol=5e-7)
+    (y,), (slope,) = computed(lambda x: Activation(name).forward(x), [x])
+    exact = x.astype("d")
+    np.testing.assert_allclose(y, exact * law.cdf(exact), rtol=1e-6, atol=4e-7)
+    np.testing.assert_allclose(slope, law.cdf(exact) + exact * law.pdf(exact), atol=5e-7)
 
 
 def test_the_recurrent_tanh_is_exact_near_zero_and_passes_on_nan():
     x = np.array([0, 1e-20, -1e-6, 0.01, -0.4, 3, -50, 1e30, np.nan], "f")
     weights = [[0, 0, 1]], [[0, 0, 0]], [[-99, 0, 0], [0, 0, 0]]  # a GRU that gives tanh(x)
     arrays = [x[:, None, None], np.zeros((len(x), 1), "f"), *(np.array(w, "f") for w in weights)]
-    found = computed(lambda *t: Recurrence([], False, False, False, False).forward(*t)[0], arrays)
+    found = computed(lambda *t: Recurrence([], False, False, False).forward(*t)[0], arrays)
     np.testing.assert_allclose(found[0][:, 0], np.tanh(x), rtol=1e-6)
 
 
 def test_kernels_take_the_place_of_ordinary_layers_and_keep_their_dropout(monkeypatch):
     def model_fn():
         stack = [keras.Input((5, 4)), keras.layers.GRU(20, dropout=0.5, return_sequences=True)]
-        stack += [keras.layers.Dense(400, "gelu"), keras.layers.LayerNormalization()]
+        stack += [keras.layers.SimpleRNN(21, dropout=0.5, return_sequences=True, go_backwards=True)]
+        stack += [keras.layers.Dense(400, "gelu"), keras.layers.Activation("swish")]
+        stack += [keras.layers.LayerNormalization()]
         model, loss = keras.Sequential(stack), keras.losses.MeanSquaredError()
         return tff_fedopt.from_keras_model(model, loss, clients[0].element_spec)
 
@@ -242,5 +273,5 @@ def test_kernels_take_the_place_of_ordinary_layers_and_keep_their_dropout(monkey
         with tff.framework.get_context_stack().install(contexts.create_context("threads")):
             ends.append(process.next(start, clients).state.global_model_weights.trainable)
     assert_close(*ends, 1e-4)
-    assert {"TffFedoptRecurBack", "TffFedoptNormaliseBack", "TffFedoptGelu"} <= set(ops)
-    assert not {"TensorListPushBack", "Rsqrt", "Erfc"} & set(ops)
+    assert {"TffFedoptRecurBack", "TffFedoptNormaliseBack", "TffFedoptActivate"} <= set(ops)
+    assert not {"TensorListPushBack", "Rsqrt", "Erfc", "Sigmoid"} & set(ops)

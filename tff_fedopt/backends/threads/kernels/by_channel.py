@@ -62,34 +62,33 @@ def spread(channels: Any, groups: Any) -> None:
 
 
 @borrowing
-def repeat(lines: Any, channels: int) -> None:
-    """Each line's first row, along it."""
-    for line in lines:
-        for start in range(channels, len(line), channels):
-            row = line[start:]
-            for column in range(channels):
-                row[column] = line[column]
+def repeat(line: Any, channels: int) -> None:
+    """Its first row, along it."""
+    for start in range(channels, len(line), channels):
+        row = line[start:]
+        for column in range(channels):
+            row[column] = line[column]
 
 
 @borrowing
-def moments(means: Any, variances: Any, x: Any, totals: Any, work: Any) -> None:
+def moments(
+    means: Any, variances: Any, x: Any, totals: Any, run: Any, ones: Any, centre: Any
+) -> None:
     """In one pass about zero; and in a second, about the means, if those are far from it."""
-    channels, ones, centre = totals.shape[1], work[0], work[1]
+    channels, rows = totals.shape[1], len(x) // totals.shape[1]
     centre[:] = 0
-    for attempt in range(2):
-        sums(totals, work[2:], x, centre, x, centre)
-        group_means(variances, totals[1], ones, len(x) // channels)
-        if attempt:
-            return
-        group_means(means, totals[0], ones, len(x) // channels)
-        is_near = True
-        for group in range(len(means)):
-            variances[group] -= means[group] * means[group]
-            is_near &= means[group] * means[group] <= _NEAR * variances[group]
-        if is_near:
-            return
+    sums(totals, run, x, centre, x, centre)
+    group_means(means, totals[0], ones, rows)
+    group_means(variances, totals[1], ones, rows)
+    is_near = True
+    for group in range(len(means)):
+        variances[group] -= means[group] * means[group]
+        is_near &= means[group] * means[group] <= _NEAR * variances[group]
+    if not is_near:
         spread(centre[:channels], means)
-        repeat(work[1:2], channels)
+        repeat(centre, channels)
+        sums(totals, run, x, centre, x, centre)
+        group_means(variances, totals[1], ones, rows)
 
 
 @borrowing
@@ -102,7 +101,7 @@ def scale(target: Any, source: Any, centre: Any, factor: Any, offset: Any) -> No
 
 @borrowing
 def scale_back(target: Any, upstream: Any, source: Any, lines: Any) -> None:
-    centre, factor, shift, slope = lines[0], lines[1], lines[2], lines[3]
+    centre, factor, shift, slope = lines
     for start in range(0, len(source), len(centre)):
         x, incoming, by_x = source[start:], upstream[start:], target[start : start + len(centre)]
         for at in range(len(by_x)):

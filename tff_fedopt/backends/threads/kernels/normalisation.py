@@ -113,18 +113,20 @@ def _normalise(_: Any, given: Any) -> None:
     if rows == groups == 1:
         return _by_rows(y.reshape(x.shape), means, variances, x, gamma, beta, epsilon)
     line, size, flat = by_channel.line_for(rows, channels), rows * channels, x.reshape(-1)
-    totals, work = np.empty((2, channels)), np.ones((7, line), np.float32)
-    centre, factor, offset = work[0], work[1], work[2]
+    totals, run = np.empty((2, channels)), np.empty((2, line), np.float32)
+    lines = np.ones((4, line), np.float32)  # unpacked, Numba would not know its rows as contiguous
+    centre, factor, offset, ones = lines[0], lines[1], lines[2], lines[3]
     for block in range(blocks):
         source, target = flat[block * size :][:size], y[block * size :][:size]
         mean, variance = means[block * groups :][:groups], variances[block * groups :][:groups]
-        by_channel.moments(mean, variance, source, totals, work[3:])
+        by_channel.moments(mean, variance, source, totals, run, ones, centre)
         by_channel.spread(centre[:channels], mean)
         by_channel.spread(factor[:channels], variance)
         for column in range(channels):
             factor[column] = gamma[column] / np.sqrt(factor[column] + epsilon)
             offset[column] = beta[column]
-        by_channel.repeat(work[:3], channels)
+        for known in (centre, factor, offset):
+            by_channel.repeat(known, channels)
         by_channel.scale(target, source, centre, factor, offset)
 
 
@@ -145,19 +147,20 @@ def _normalise_back(_: Any, given: Any) -> None:
         return _by_rows_back(results, upstream, means, variances, x, gamma, epsilon)
     size, flats = rows * channels, (x.reshape(-1), upstream.reshape(-1))
     line = by_channel.line_for(rows, channels)
-    totals, work = np.empty((2, channels)), np.zeros((8, line), np.float32)
-    centre, factor, shift, slope = work[0], work[1], work[2], work[3]
-    zeros, of_groups, run = work[4], work[5, :groups], work[6:]
+    totals, run = np.empty((2, channels)), np.empty((2, line), np.float32)
+    lines = np.zeros((5, line), np.float32)
+    centre, factor, shift, slope, zeros = lines[0], lines[1], lines[2], lines[3], lines[4]
+    of_groups = np.empty(groups, np.float32)
     for block in range(blocks):
         part = slice(block * size, (block + 1) * size)
         source, incoming = flats[0][part], flats[1][part]
         by_channel.spread(centre[:channels], means[block])
         by_channel.spread(factor[:channels], variances[block])
-        by_channel.repeat(work[:1], channels)
+        by_channel.repeat(centre, channels)
         by_channel.sums(totals, run, incoming, zeros, source, centre)
-        for which in range(2):
+        for which, known in enumerate((shift, slope)):
             by_channel.group_means(of_groups, totals[which], gamma, rows)
-            by_channel.spread(work[2 + which, :channels], of_groups)
+            by_channel.spread(known[:channels], of_groups)
         for column in range(channels):
             inverse = np.float32(1) / np.sqrt(factor[column] + epsilon)
             factor[column] = gamma[column] * inverse
@@ -165,5 +168,6 @@ def _normalise_back(_: Any, given: Any) -> None:
             slope[column] *= inverse * inverse * inverse
             by_beta[column] += totals[0, column]
             by_gamma[column] += totals[1, column] * inverse
-        by_channel.repeat(work[1:4], channels)
-        by_channel.scale_back(by_x[part], incoming, source, work)
+        for known in (factor, shift, slope):
+            by_channel.repeat(known, channels)
+        by_channel.scale_back(by_x[part], incoming, source, (centre, factor, shift, slope))

@@ -1,6 +1,7 @@
 """Max-pooling and its gradient, along the channels."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,16 +33,15 @@ class MaxPool:
         return tf.reshape(found, [-1, *(axis.inputs for axis in self.axes), self.channels])
 
     def _operands(self, images: tf.Tensor) -> list[tf.Tensor]:
-        """The first has each window's pixels. A tap outside the image repeats the nearest inside."""
-        down, across = (
-            np.add.outer(np.arange(a.outputs) * a.stride, a.taps).clip(0, a.inputs - 1)
-            for a in self.axes
-        )
-        height, width = (axis.inputs for axis in self.axes)
-        pixels = np.add.outer(down * width, across).transpose(0, 2, 1, 3)
+        """The first has each window's pixels. A tap outside the image repeats the nearest."""
+        pixels = np.zeros((1, 1), np.int64)
+        for axis in self.axes:
+            own = np.add.outer(np.arange(axis.outputs) * axis.stride, axis.taps)
+            grid = np.add.outer(pixels * axis.inputs, own.clip(0, axis.inputs - 1))
+            pixels = grid.swapaxes(1, 2).reshape(len(pixels) * len(own), -1)
         return [
-            tf.constant(pixels.reshape(len(down) * len(across), -1), tf.int64),
-            tf.reshape(images, [-1, height * width, self.channels]),
+            tf.constant(pixels),
+            tf.reshape(images, [-1, math.prod(axis.inputs for axis in self.axes), self.channels]),
             c_api.reason(_MISFIT),
         ]
 

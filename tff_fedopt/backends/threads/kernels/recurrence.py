@@ -1,4 +1,4 @@
-"""An LSTM or a GRU over whole sequences, and its gradients, with no arithmetic on masked steps.
+"""A recurrent layer over whole sequences, and its gradients, with no arithmetic on masked steps.
 
 Only the recurrent product is left in the loop. The real steps lie packed, in the order of time, so
 the inputs' product and the weights' gradients are one product each.
@@ -20,19 +20,19 @@ from tff_fedopt.support.internals.numba_cache import borrowing
 from tff_fedopt.support.tensors import Tensors
 
 _SAVED = 5  # vectors that a step leaves for its gradient
+_GRU, _LSTM = 3, 4  # their gates; a simple layer has one
 
 
 @dataclasses.dataclass(frozen=True)
 class Recurrence:
     constants_are: Sequence[str]
     """Of `real`, the mask of steps, and `kept`, the inputs' dropout."""
-    is_lstm: bool
     backwards: bool
     every_step: bool
     zero_when_masked: bool
 
     def forward(self, x: tf.Tensor, *rest: tf.Tensor) -> tuple[Tensors, Tensors]:
-        count = 1 + self.is_lstm
+        count = len(rest) - 3 - len(self.constants_are)
         initial, (kernel, recurrent, bias), constants = (
             rest[:count],
             rest[count:][:3],
@@ -51,7 +51,7 @@ class Recurrence:
             real,
             tf.nn.bias_add(contract("ni", "ig", "ng", inputs, kernel), biases[0]),
             recurrent,
-            tf.zeros_like(bias) if self.is_lstm else biases[1],
+            biases[1] if recurrent.shape[1] == _GRU * units else tf.zeros_like(bias),
             tf.concat(initial, 1),
             c_api.reason("The shapes in a recurrent layer do not fit."),
             results=[[None, n * units] for n in (1, count, 1, _SAVED)],
@@ -93,10 +93,10 @@ class Recurrence:
             results=[[None, len(by_states) * units], [None, width], [None, width]],
         )
         by_bias = tf.raw_ops.BiasAddGrad(out_backprop=by_driven)
-        if self.is_lstm:
-            by_inner = by_driven
-        else:
+        if width == _GRU * units:
             by_bias = tf.stack([by_bias, tf.raw_ops.BiasAddGrad(out_backprop=by_inner)])
+        else:
+            by_inner = by_driven
         by_inputs = contract("ng", "ig", "ni", by_driven, kernel) * kept
         by_x = tf.math.unsorted_segment_sum(by_inputs, places, batch * steps)
         return [
@@ -173,6 +173,22 @@ def _gru_back(by_state: Any, by_driven: Any, by_inner: Any, saved: Any) -> None:
         store(by_state, (0, u), by_h * z)
 
 
+@borrowing
+def _simple(state: Any, saved: Any, driven: Any, inner: Any) -> None:
+    for u in range(0, state.shape[1], LANES):
+        new = tanh(load(driven, (0, u)) + load(inner, (0, u)))
+        store(state, (0, u), new)
+        store(saved, (0, u), new)
+
+
+@borrowing
+def _simple_back(by_state: Any, by_driven: Any, saved: Any) -> None:
+    for u in range(0, by_state.shape[1], LANES):
+        new, by_h = load(saved, (0, u)), load(by_state, (0, u))
+        store(by_driven, (0, u), by_h * (1 - new * new))
+        store(by_state, (0, u), 0 * by_h)
+
+
 @compiled
 def _real_rows(rows: np.ndarray, real: np.ndarray) -> np.ndarray:
     count = 0
@@ -203,7 +219,7 @@ def _recur(_: Any, given: Any) -> None:
     initial = c_api.matrix(given, 4, np.float32)
     (batch, steps), (units, width), tokens = real.shape, recurrent.shape, len(driven)
     gates = width // units
-    count = gates - 2  # an LSTM has four gates and two states, and a GRU three and one
+    count = 2 if gates == _LSTM else 1  # of states
     if initial.shape != (batch, count * units):
         return c_api.refuse(given, 5)
     outputs = c_api.result(given, 0, (batch * steps, units))
@@ -228,10 +244,13 @@ def _recur(_: Any, given: Any) -> None:
         left = before, starts[first : first + len(rows)], columns
         gathered.add_packed_product(products[:, :width], np.float32(1), left, panels)
         for index, row in enumerate(rows):
-            if count == 2:
-                _lstm(states[row], saved[first + index], by_gate[first + index], inner[index])
+            operands = states[row], saved[first + index], by_gate[first + index], inner[index]
+            if gates == _LSTM:
+                _lstm(*operands)
+            elif gates == _GRU:
+                _gru(*operands)
             else:
-                _gru(states[row], saved[first + index], by_gate[first + index], inner[index])
+                _simple(*operands)
         for row in range(batch):
             _copy(outputs[(row * steps + step) * units :][:units], states[row, 0])
         first += len(rows)
@@ -244,11 +263,11 @@ def _recur_back(_: Any, given: Any) -> None:
     by_final = c_api.matrix(given, 4, np.float32)
     (batch, steps), (units, width), tokens = real.shape, recurrent.shape, len(memory)
     gates = width // units
-    count = gates - 2
+    count = 2 if gates == _LSTM else 1
     by_initial = c_api.result(given, 0, by_final.shape)
     driven = c_api.result(given, 1, (tokens, width))
-    own = c_api.result(given, 2, (tokens * (count == 1), width))
-    inner = own if count == 1 else driven
+    own = c_api.result(given, 2, (tokens if gates == _GRU else 0, width))
+    inner = own if gates == _GRU else driven
     if (tokens and not (len(driven) and len(inner))) or (batch and not len(by_initial)):
         return  # memory has run out
     _copy(by_initial, by_final.reshape(-1))
@@ -265,10 +284,12 @@ def _recur_back(_: Any, given: Any) -> None:
         first -= len(rows)
         for index, row in enumerate(rows):
             token = first + index
-            if count == 2:
+            if gates == _LSTM:
                 _lstm_back(by_states[row], by_driven[token], saved[token])
-            else:
+            elif gates == _GRU:
                 _gru_back(by_states[row], by_driven[token], by_inner[token], saved[token])
+            else:
+                _simple_back(by_states[row], by_driven[token], saved[token])
         products[: len(rows)] = 0
         left = inner, starts[first : first + len(rows)], columns
         gathered.add_packed_product(products[:, :units], np.float32(1), left, panels)

@@ -14,7 +14,10 @@ import tensorflow as tf
 
 from tff_fedopt.backends.threads.kernels import frames, gathered, winograd
 from tff_fedopt.backends.threads.kernels.frames import Axis
+from tff_fedopt.backends.threads.kernels.lanes import load, store
+from tff_fedopt.backends.threads.kernels.vectors import LANES
 from tff_fedopt.support.internals import c_api
+from tff_fedopt.support.internals.numba_cache import borrowing
 
 _PIXELS, _DEPTHWISE_PIXELS = 576, 64
 """Of the images taken at once: enough to repay packing the filters, and few to stay in a cache."""
@@ -55,9 +58,11 @@ class Convolution:
                 self, axes=[down, across], channels=self.filters, filters=self.channels
             )
             part = phase.forward(upstream, tf.transpose(chosen, [0, 2, 1]))
-            parts.append(tf.reshape(part, [-1, len(places[-1]), self.channels]))
+            parts.append(part)
         if len(parts) > 1:
-            parts = [tf.gather(tf.concat(parts, 1), np.argsort(np.concatenate(places)), axis=1)]
+            bounds = np.cumsum([0, *map(len, places)])
+            tables = (tf.constant(table, tf.int64) for table in (bounds, np.concatenate(places)))
+            parts = _interleave(*tables, *parts, results=[[None, self.channels]])
         return tf.reshape(parts[0], [-1, *sides, self.channels])
 
     def _product(self, images: tf.Tensor, right: tf.Tensor, *, is_transposed: bool) -> tf.Tensor:
@@ -114,3 +119,23 @@ def _windows(_: Any, given: Any) -> None:
         else:
             factor = gathered.of(terms, np.bool_(False))
             gathered.add_product(total[:, :width], np.float32(1), left, factor, room)
+
+
+@borrowing
+def _put(images: Any, area: int, places: Any, rows: Any) -> None:
+    for image in range(len(images) // area):
+        for index in range(len(places)):
+            target, source = image * area + places[index], image * len(places) + index
+            for column in range(0, rows.shape[1], LANES):
+                store(images, (target, column), load(rows, (source, column)))
+
+
+@c_api.op
+def _interleave(_: Any, given: Any) -> None:
+    """Part `i` has the pixels `places[bounds[i] : bounds[i + 1]]` of each image."""
+    bounds, places = c_api.flat(given, 0, np.int64), c_api.flat(given, 1, np.int64)
+    count, _, _, channels = c_api.shape(given, 2)
+    images = c_api.result(given, 0, (count * len(places), channels)).reshape(-1, channels)
+    for part in range(len(bounds) - 1 if len(images) else 0):
+        rows = c_api.flat(given, 2 + part, np.float32).reshape(-1, channels)
+        _put(images, len(places), places[bounds[part] : bounds[part + 1]], rows)

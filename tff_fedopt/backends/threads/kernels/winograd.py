@@ -132,7 +132,7 @@ def _map_filters(_: Any, given: Any) -> None:
 
 @compiled
 def _planes(points: int, width: int) -> np.ndarray:
-    """A row for each point, of an odd number of cache lines, or all would want one set of a cache."""
+    """A row for each point. An odd number of cache lines in each spreads them over a cache."""
     size = (-(-_TILES * width // _LINE) | 1) * _LINE
     rows = tiles.buffer(-(-points * size // COLUMNS))
     return rows.reshape(-1)[: points * size].reshape(points, size)
@@ -154,7 +154,7 @@ def _multiply(results: Any, zeros: Any, inputs: Any, panels: Any) -> None:
 @borrowing
 def _multiply_back(by_filters: Any, inputs: Any, upstream: Any) -> None:
     """`by_filters[point] += inputs[:, point].T @ upstream[:, point]`."""
-    (data, by_tile, by_channel), (points, channels, width) = inputs, by_filters.shape
+    (data, by_tile, by_channel), (points, _, width) = inputs, by_filters.shape
     for point in range(points):
         left = data[point], by_channel, by_tile[: len(upstream)]
         for start in range(0, width, COLUMNS):

@@ -129,7 +129,7 @@ def _map(
 
 
 def _sum(code: ir.IRBuilder, factors: np.ndarray, terms: Sequence[Any]) -> Any:
-    first, *rest = sorted(np.flatnonzero(factors), key=lambda at: factors[at] != 1)
+    first, *rest = sorted(np.flatnonzero(factors).tolist(), key=lambda at: factors[at] != 1)
     total = code.fmul(terms[first], VECTOR(float(factors[first])))  # LLVM drops factors of one
     for at in rest:
         total = vectors.multiply_add(code, terms[at], VECTOR(float(factors[at])), total)

@@ -12,6 +12,7 @@ from tff_fedopt.backends.threads.rewrites import (
     dropout,
     fusion,
     layers,
+    narrow_floats,
     pools,
     products,
     row_reads,
@@ -37,6 +38,7 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
                 outside, node, *(functions[node.attr[f].func.name] for f in ("cond", "body"))
             )
             bodies.append(loop.body)
+            narrow_floats.widen(loop.inside)
             dropout.draw_faster(loop.inside)
             convolutions.read_in_place(loop.inside)
             contractions.read_in_place(loop.inside)

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tff_fedopt.graphs.editing import Editor
 from tff_fedopt.graphs.nodes import Node
 
-_FEWEST_PRODUCTS = 1_000_000  # for one example, in all; fewer do not repay loading Numba
+_FEWEST_PRODUCTS = 300_000  # for one example, in all; fewer do not repay loading Numba
 _OUTPUT = -1
 _PASSING = {"BiasAdd", "Reshape", "Squeeze"}
 _ROLES = {  # the method, and where the images, the kernel and the features are among the inputs
@@ -86,7 +86,7 @@ def axes_of(node: Node, images: tf.TensorShape, window: Sequence[int]) -> list[A
 
     dilations = "dilations" in node.attr and node.attr["dilations"].list.i
     axes = []
-    for side in (1, 2):
+    for side in range(1, 1 + len(window)):
         size, stride = images[side], node.attr["strides"].list.i[side]
         taps = np.arange(window[side - 1]) * (dilations[side] if dilations else 1)
         starts = size if node.attr["padding"].s == b"SAME" else size - int(taps[-1])

@@ -1,4 +1,4 @@
-"""Kernels in place of the stretches that are marked as normalisation, recurrence or GELU."""
+"""Kernels in place of the stretches that are marked as normalisation, recurrence or activation."""
 
 import collections
 from typing import Any
@@ -26,10 +26,10 @@ def use_kernels(body: Editor) -> None:
 
 def _kernel(mark: marks.Mark) -> Any:
     """Its `forward` gives the results, and a memory from which `backward` gives the gradients."""
-    if mark.kind == "gelu":
-        from tff_fedopt.backends.threads.kernels.gelu import Gelu
+    if mark.kind == "activation":
+        from tff_fedopt.backends.threads.kernels.activations import Activation
 
-        return Gelu()
+        return Activation(**mark.settings)
     if mark.kind == "recurrence":
         from tff_fedopt.backends.threads.kernels.recurrence import Recurrence
 

@@ -1,4 +1,4 @@
-"""Max-pooling of images and series, and its gradient."""
+"""Max-pooling of series, images and volumes, and its gradient."""
 
 import tensorflow as tf
 
@@ -9,19 +9,23 @@ from tff_fedopt.support.internals import of_tensorflow
 
 _FLOAT32 = tf.float32.as_datatype_enum
 _FEWEST_NUMBERS = 2000  # for one example, in all; fewer do not repay loading Numba
-_OPS = {"MaxPool": ("forward", 1), "MaxPoolGrad": ("by_images", 3)}
+_OPS = {
+    kind + suffix: role
+    for kind in ("MaxPool", "MaxPool3D")
+    for suffix, role in {"": ("forward", 1), "Grad": ("by_images", 3)}.items()
+}
 
 
 def vectorise(body: Editor) -> None:
     found = [node for node in body.nodes if node.op in _OPS and _is_plain(body, node)]
-    sizes = [body.known_size(node.input[0]) for node in found if node.op == "MaxPool"]
+    sizes = [body.known_size(node.input[0]) for node in found if "Grad" not in node.op]
     if sum(sizes) < _FEWEST_NUMBERS:
         return
     from tff_fedopt.backends.threads.kernels.pooling import MaxPool
 
     shapes = [body.spec(node.input[0]).shape for node in found]
     for node, images in zip(found, shapes, strict=True):
-        pool = MaxPool(axes_of(node, images, node.attr["ksize"].list.i[1:3]), images[3])
+        pool = MaxPool(axes_of(node, images, node.attr["ksize"].list.i[1:-1]), images[-1])
         method, count = _OPS[node.op]
         body.replace(node, *body.add(getattr(pool, method), node.input[:count]))
 
@@ -41,8 +45,8 @@ def _is_plain(body: Editor, node: Node) -> bool:
     window, strides = attr["ksize"].list.i, attr["strides"].list.i
     return (
         attr["T"].type == _FLOAT32
-        and (attr["data_format"].s, window[3], strides[3]) == (b"NHWC", 1, 1)
+        and (attr["data_format"].s[-1:], window[-1], strides[-1]) == (b"C", 1, 1)
         and attr["padding"].s != b"EXPLICIT"
         and bool(images[1:].num_elements())
-        and all(images[side] >= window[side] for side in (1, 2))
+        and all(images[side] >= window[side] for side in range(1, len(window)))
     )
