@@ -53,7 +53,6 @@ py_library(
         "tff_fedopt/backends/threads/kernels/gathered.py",
         "tff_fedopt/backends/threads/kernels/lanes.py",
         "tff_fedopt/backends/threads/kernels/normalisation.py",
-        "tff_fedopt/backends/threads/kernels/pooling.py",
         "tff_fedopt/backends/threads/kernels/products.py",
         "tff_fedopt/backends/threads/kernels/recurrence.py",
         "tff_fedopt/backends/threads/kernels/tiles.py",

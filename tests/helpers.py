@@ -109,12 +109,11 @@ def numbers(results):
 
 def use_every_kernel(monkeypatch):
     """Also on models too small to repay it."""
-    from tff_fedopt.backends.threads.rewrites import contractions, convolutions, layers, pools
+    from tff_fedopt.backends.threads.rewrites import contractions, convolutions, layers
 
     monkeypatch.setattr(contractions, "_FEWEST_NUMBERS", 1)
     monkeypatch.setattr(convolutions, "_FEWEST_PRODUCTS", 0)
     monkeypatch.setattr(layers, "_FEWEST_NUMBERS", 1)
-    monkeypatch.setattr(pools, "_FEWEST_NUMBERS", 1)
 
 
 def sampled(sample, others):

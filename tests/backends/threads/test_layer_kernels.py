@@ -16,9 +16,7 @@ from tff_fedopt.backends.threads import rewrites
 from tff_fedopt.backends.threads.kernels import winograd_rules
 from tff_fedopt.backends.threads.kernels.activations import Activation
 from tff_fedopt.backends.threads.kernels.contractions import contract
-from tff_fedopt.backends.threads.kernels.frames import Axis
 from tff_fedopt.backends.threads.kernels.normalisation import Normalisation
-from tff_fedopt.backends.threads.kernels.pooling import MaxPool
 from tff_fedopt.backends.threads.kernels.recurrence import Recurrence
 from tff_fedopt.backends.threads.rewrites import narrow_floats
 from tff_fedopt.graphs import nodes
@@ -127,24 +125,14 @@ def test_a_window_of_zeros_gives_relu_no_gradient(is_transposed):
     assert "Winograd" in ops_after_rewriting(layer, [images * (spots > 1.5)], weights)
 
 
-@settings(max_examples=15)
-@given(pairs(0, 6), pairs(1, 3), pairs(1, 3), st.integers(1, 35), st.booleans())
-def test_max_pooling_and_its_gradient_are_tensorflows_also_in_a_tie(
-    extra, window, strides, channels, same
-):
-    (images,) = normal((3, *np.add(window, extra), channels))
-    padding = "SAME" if same else "VALID"
+@pytest.mark.parametrize("window", [(1, 2), (3, 2), (2, 3, 2)])
+def test_max_pooling_has_tensorflows_gradient_also_in_a_tie(window):
+    (images,) = normal((3, *[7] * len(window), 9))
+    layout = "NHWC" if len(window) == 2 else "NDHWC"
     ops = ops_after_rewriting(
-        lambda x: tf.nn.max_pool2d(x, window, strides, padding), [images.round()], []
+        lambda x: tf.nn.max_pool(x, window, 2, "SAME", layout), [images.round()], []
     )
-    assert "TffFedoptMaximaBack" in ops and "MaxPoolGrad" not in ops
-
-
-def test_max_pooling_of_volumes_and_its_gradient_are_tensorflows():
-    def pool(x):
-        return tf.nn.max_pool3d(x, (2, 3, 2), (2, 2, 1), "SAME")
-
-    assert "MaxPool3D" not in ops_after_rewriting(pool, normal((2, 5, 6, 3, 9)), [])
+    assert ("_MklNativeMaxPoolGrad" in ops) == (len(window) == 2)
 
 
 @pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16])
@@ -163,12 +151,6 @@ def test_products_of_narrow_floats_are_rounded_only_once(dtype, monkeypatch):
     monkeypatch.setattr(narrow_floats, "_is_native", lambda _: False)
     images, kernel = normal((2, 4, 4, 3), (3, 3, 3, 2))
     assert "Conv2" not in ops_after_rewriting(layer, [images], [kernel], oracle=exact)
-
-
-def test_max_pooling_passes_on_nan_and_takes_infinities():
-    x = np.float32([np.nan, 1, 1, np.nan, -np.inf, 1, -np.inf, -np.inf]).reshape(1, 1, 8, 1)
-    pool = MaxPool([Axis(1, 1, 1, np.arange(1)), Axis(8, 4, 2, np.arange(2))], 1)
-    np.testing.assert_equal(computed(pool.forward, [x]).ravel(), [np.nan, np.nan, 1, -np.inf])
 
 
 @pytest.mark.parametrize(

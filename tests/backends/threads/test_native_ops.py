@@ -14,7 +14,7 @@ from helpers import assert_close, assert_identical, normal
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tff_fedopt.backends.threads.kernels import cross_entropy, products, uniform
+from tff_fedopt.backends.threads.kernels import cross_entropy, products, uniform, vectors
 
 
 def in_a_loop(function, *specs):
@@ -168,13 +168,13 @@ features.update({name: False for name in features if name.startswith(("avx512", 
 binding.get_host_cpu_features = lambda: features
 import conftest
 from backends.threads import test_native_ops as tests
-assert tests.products.LANES == 8
+assert tests.vectors.LANES == 8
 tests.test_a_product_is_numpys_and_leaves_its_inputs_alone()
 tests.test_cross_entropy_is_that_of_the_formula()
 """
 
 
-@pytest.mark.skipif(products.LANES == 8, reason="the other tests already use narrow vectors")
+@pytest.mark.skipif(vectors.LANES == 8, reason="the other tests already use narrow vectors")
 def test_narrower_vectors_give_the_same(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-c", _WITHOUT_AVX512]

@@ -16,6 +16,7 @@ import tensorflow as tf
 from numba.core.types import ExternalFunction, int32, int64, uintp, void, voidptr
 
 from tff_fedopt.support.internals import numba_cache
+from tff_fedopt.support.internals.of_tensorflow import OWN_OPS
 
 _LIBRARY = str(Path(tf.sysconfig.get_lib()) / "libtensorflow_framework.so.2")
 _API = ctypes.CDLL(_LIBRARY)
@@ -138,7 +139,7 @@ def op(function: Callable[[Any, Any], None], variant: str = "") -> Callable[...,
     kernel = numba_cache.cfunc(
         function, void(voidptr, voidptr), error_model="numpy", fastmath={"contract"}
     )
-    name = "TffFedopt" + function.__name__.title().replace("_", "") + variant
+    name = OWN_OPS + function.__name__.title().replace("_", "") + variant
     if _KERNELS.setdefault(name, kernel) is kernel:  # TensorFlow aborts on a second of that name
         _register(name, kernel)
 

@@ -17,6 +17,8 @@ OUTPUT_SHAPES, INPUT_SHAPES = "_output_shapes", "_input_shapes"
 """The attributes that hold what is known of a node's shapes, and of a function's."""
 MUST_COMPILE = "_XlaMustCompile"
 """The attribute that has XLA compile a call."""
+OWN_OPS = "TffFedopt"
+"""How the names of the ops that we register begin."""
 SINGLE_THREADED_EXECUTOR = "SINGLE_THREADED_EXECUTOR"
 IN_PLACE = {
     f"TensorScatter{kind}": getattr(tf.raw_ops, f"Inplace{kind}")
@@ -102,19 +104,11 @@ def serialised_options(options: tf.data.Options) -> bytes:
     return options._to_proto().SerializeToString()
 
 
-def _use_onednn(node: tf.compat.v1.NodeDef, op: str) -> None:
-    node.op = op
-    node.attr["_kernel"].s = b"MklNameChangeOp"
-
-
-def use_onednn_product(product: tf.compat.v1.NodeDef) -> None:
-    _use_onednn(product, "_MklMatMul")
-
-
 def use_onednn_max_pool(pool: tf.compat.v1.NodeDef, gradient: tf.compat.v1.NodeDef) -> None:
     """Switches two nodes of a function to the internal ops, which share the places of maxima."""
     for node in (pool, gradient):
-        _use_onednn(node, f"_MklNative{node.op}")
+        node.op = f"_MklNative{node.op}"
+        node.attr["_kernel"].s = b"MklNameChangeOp"
         node.attr["workspace_enabled"].b = True
         node.attr.pop(OUTPUT_SHAPES, None)
     gradient.input.insert(3, f"{pool.name}:workspace:0")

@@ -77,7 +77,6 @@ def _contract(_: Any, given: Any) -> None:
     flat = c_api.result(given, 0, sizes[:rank])
     if not len(flat):
         return None
-    flat[:] = 0
     left, right = c_api.flat(given, 1, np.float32), c_api.flat(given, 2, np.float32)
     batches, rows = _offsets(axes, sizes, strides, _BATCH), _offsets(axes, sizes, strides, _ROW)
     columns, inner = (
@@ -87,9 +86,11 @@ def _contract(_: Any, given: Any) -> None:
     shape_of_one = rows.shape[1], columns.shape[1]
     steps = rows[_RESULT, min(1, rows.shape[1] - 1)] * flat.itemsize, flat.itemsize
     room = gathered.room_for_blocks(inner.shape[1], columns.shape[1])
+    zeros = gathered.repeated(np.zeros(columns.shape[1], np.float32))
     for batch in range(batches.shape[1]):
-        gathered.add_product(
+        gathered.multiply(
             as_strided(flat[batches[_RESULT, batch] :], shape_of_one, steps),
+            zeros,
             np.float32(1),
             (left[batches[_LEFT, batch] :], rows[_LEFT], inner[_LEFT]),
             (right[batches[_RIGHT, batch] :], inner[_RIGHT], columns[_RIGHT]),

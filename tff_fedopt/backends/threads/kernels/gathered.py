@@ -6,6 +6,7 @@ Each is `(data, rows, columns)`, and its item `[i, k]` is `data[rows[i] + column
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tff_fedopt.backends.threads.kernels import tiles
 from tff_fedopt.backends.threads.kernels.lanes import load, store
@@ -16,6 +17,7 @@ from tff_fedopt.support.internals.numba_cache import borrowing
 _TALL = 12 * ROWS  # rows that meet one panel while it is in a core's first cache
 _THICKEST, _WIDEST = 320, 256  # a block of the right matrix, which stays in its second
 _STREAMS = 8  # rows read side by side: more than a core fetches ahead would each wait for memory
+_ANY_HEIGHT = 1 << 40
 _RUN = 64  # terms of a sum by column, whose rows stay in a core's first cache
 
 
@@ -35,6 +37,12 @@ def of(matrix: np.ndarray, is_transposed: bool) -> Any:
 
 
 @compiled
+def repeated(row: np.ndarray) -> np.ndarray:
+    """As a `base` of any height."""
+    return as_strided(row, (_ANY_HEIGHT, len(row)), (0, row.itemsize))
+
+
+@compiled
 def room_for(depth: int, width: int) -> np.ndarray:
     """A buffer for `pack`."""
     return tiles.buffer(depth * -(-width // COLUMNS) + LANES)  # a transposition fills whole squares
@@ -42,7 +50,7 @@ def room_for(depth: int, width: int) -> np.ndarray:
 
 @compiled
 def room_for_blocks(depth: int, width: int) -> np.ndarray:
-    """A buffer for `add_product`."""
+    """A buffer for `multiply`."""
     return room_for(min(depth, _THICKEST), min(width, _WIDEST))
 
 
@@ -92,36 +100,43 @@ def multiply_panel(result: Any, base: Any, scale: Any, left: Any, right: np.ndar
 
 
 @borrowing
-def add_packed_product(result: Any, scale: Any, left: Any, panels: np.ndarray) -> None:
+def multiply_packed(result: Any, base: Any, scale: Any, left: Any, panels: np.ndarray) -> None:
     data, rows, columns = left
     for top in range(0, len(rows), _TALL):
         stop, some = min(top + _TALL, len(rows)), (data, rows[top:], columns)
         for panel in range(-(-result.shape[1] // COLUMNS)):
-            total = result[top:stop, panel * COLUMNS : (panel + 1) * COLUMNS]
-            multiply_panel(total, total, scale, some, panels[panel * len(columns) :])
+            across = slice(panel * COLUMNS, (panel + 1) * COLUMNS)
+            right = panels[panel * len(columns) :]
+            multiply_panel(result[top:stop, across], base[top:, across], scale, some, right)
 
 
 @borrowing
-def add_product(result: Any, scale: Any, left: Any, right: Any, room: np.ndarray) -> None:
+def multiply(result: Any, base: Any, scale: Any, left: Any, right: Any, room: np.ndarray) -> None:
+    """`result[:] = base + scale * (left @ right)`. `base` may be `result`."""
     depth = len(left[2])
-    layers = -(-depth // _THICKEST)
+    layers = max(-(-depth // _THICKEST), 1)
     for layer in range(layers):
         inner = slice(layer * depth // layers, (layer + 1) * depth // layers)
         for start in range(0, result.shape[1], _WIDEST):
             across = slice(start, start + _WIDEST)
             pack(room, (right[0], right[1][inner], right[2][across]))
-            add_packed_product(result[:, across], scale, (left[0], left[1], left[2][inner]), room)
+            so_far, some = (
+                (result if layer else base)[:, across],
+                (left[0], left[1], left[2][inner]),
+            )
+            multiply_packed(result[:, across], so_far, scale, some, room)
 
 
 @borrowing
-def add_product_by_column(result: Any, left: Any, right: np.ndarray) -> None:
+def multiply_by_column(result: Any, base: Any, left: Any, right: np.ndarray) -> None:
     """Column `j` of the result reads `left` from `j` items further on: a depthwise filter."""
     data, rows, columns = left
-    for start in range(0, len(columns), _RUN):
+    for start in range(0, max(len(columns), 1), _RUN):
+        so_far = result if start else base
         for top in range(0, len(rows), ROWS):
             for first in range(0, result.shape[1], COLUMNS):
                 total = result[top : top + ROWS, first : first + COLUMNS]
                 some = data[first:], rows[top:], columns[start : start + _RUN]
                 tiles.multiply_add_by_column(
-                    total, total, np.float32(1), some, right[start:, first:]
+                    total, so_far[top:, first:], np.float32(1), some, right[start:, first:]
                 )

@@ -100,24 +100,3 @@ def tanh(_: Any, vector: Any) -> Any:
         return code.fmul(sign, code.fdiv(less_one, code.fadd(less_one, VECTOR(2.0))))
 
     return _LANES(_LANES), generate
-
-
-@vectors.intrinsic
-def maximum(_: Any, first: Any, second: Any) -> Any:
-    """NaN if either is."""
-
-    def generate(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        a, b = values
-        stays = code.or_(code.fcmp_ordered(">=", a, b), code.fcmp_unordered("!=", a, a))
-        return code.select(stays, a, b)
-
-    return _LANES(_LANES, _LANES), generate
-
-
-@vectors.intrinsic
-def if_below(_: Any, value: Any, limit: Any, then: Any, otherwise: Any) -> Any:
-    def generate(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> Any:
-        value, limit, *choices = _operands(context, code, signature, values)
-        return code.select(code.fcmp_ordered("<", value, limit), *choices)
-
-    return _LANES(value, limit, then, otherwise), generate

@@ -7,9 +7,8 @@ import tensorflow as tf
 from numpy.lib.stride_tricks import as_strided
 
 from tff_fedopt.backends.threads.kernels import gathered, tiles
-from tff_fedopt.backends.threads.kernels.lanes import load, store
 from tff_fedopt.backends.threads.kernels.tiles import COLUMNS, ROWS
-from tff_fedopt.backends.threads.kernels.vectors import LANES, compiled
+from tff_fedopt.backends.threads.kernels.vectors import compiled
 from tff_fedopt.support.internals import c_api
 
 _SHORT, _TALL = 48, 240  # rows of the result that are finished together: of weights, or of a batch
@@ -98,9 +97,6 @@ def _product(_: Any, given: Any) -> None:
         result, factor = flat.reshape(rows, columns), -scale if subtract else scale
         if min(rows, depth) < _WORTH_PACKING:
             return _multiply_add(result, base, factor, left, right, transpose_right)
-        for row in range(rows):
-            for column in range(0, columns, LANES):
-                store(result, (row, column), load(base, (row, column)))
         factors = gathered.of(stored, transpose_left), gathered.of(right, transpose_right)
         room = gathered.room_for_blocks(depth, columns)
-        gathered.add_product(result[:, :columns], factor, factors[0], factors[1], room)
+        gathered.multiply(result[:, :columns], base, factor, factors[0], factors[1], room)

@@ -235,14 +235,14 @@ def _recur(_: Any, given: Any) -> None:
     inner = np.empty((batch, gates, units), np.float32)
     products, panels = inner.reshape(batch, width), _packed(recurrent, np.bool_(False))
     starts, columns = gathered.table(tokens, units), gathered.table(units, np.int64(1))
+    biases = gathered.repeated(bias)
     first, room = 0, np.empty(batch, np.int64)
     for step in range(steps):
         rows = _real_rows(room, real[:, step])
         for index, row in enumerate(rows):
             _copy(before[(first + index) * units :][:units], states[row, 0])
-            _copy(products[index], bias)
         left = before, starts[first : first + len(rows)], columns
-        gathered.add_packed_product(products[:, :width], np.float32(1), left, panels)
+        gathered.multiply_packed(products[:, :width], biases, np.float32(1), left, panels)
         for index, row in enumerate(rows):
             operands = states[row], saved[first + index], by_gate[first + index], inner[index]
             if gates == _LSTM:
@@ -276,6 +276,7 @@ def _recur_back(_: Any, given: Any) -> None:
     by_driven, by_inner = driven.reshape(tokens, gates, units), inner.reshape(tokens, gates, units)
     products, panels = np.empty((batch, units), np.float32), _packed(recurrent, np.bool_(True))
     starts, columns = gathered.table(tokens, width), gathered.table(width, np.int64(1))
+    zeros = gathered.repeated(np.zeros(units, np.float32))
     first, room = tokens, np.empty(batch, np.int64)
     for step in range(steps - 1, -1, -1):
         for row in range(batch if len(by_outputs) else 0):
@@ -290,8 +291,7 @@ def _recur_back(_: Any, given: Any) -> None:
                 _gru_back(by_states[row], by_driven[token], by_inner[token], saved[token])
             else:
                 _simple_back(by_states[row], by_driven[token], saved[token])
-        products[: len(rows)] = 0
         left = inner, starts[first : first + len(rows)], columns
-        gathered.add_packed_product(products[:, :units], np.float32(1), left, panels)
+        gathered.multiply_packed(products[:, :units], zeros, np.float32(1), left, panels)
         for index, row in enumerate(rows):
             _add(by_states[row, 0], products[index])

@@ -99,26 +99,27 @@ def _windows(_: Any, given: Any) -> None:
         frames.room_for(together, frame, images),
     )
     room = gathered.room_for_blocks(0 if is_depthwise else len(right), width)
+    zeros = gathered.repeated(np.zeros(width, np.float32))
     flat = c_api.result(given, 0, (len(offsets) if is_transposed else count * area, width))
     if not len(flat):
         return None
     result = flat.reshape(-1, width)
-    if is_transposed:
+    if not count:
         flat[:] = 0
     for first in range(0, count, together):
         some = images[first * height : (first + together) * height]
         data, own = frames.framed(borders, frame, some), pixels[: len(some) // height * area]
         part = slice(first * area, first * area + len(own))
         if is_transposed:
-            total, left, terms = result, (data, offsets, own), right[part]
+            total, left, terms = result[:, :width], (data, offsets, own), right[part]
         else:
-            total, left, terms = result[part], (data, own, offsets), right
-            total.reshape(-1)[:] = 0
+            total, left, terms = result[part, :width], (data, own, offsets), right
+        base = total if is_transposed and first else zeros
         if is_depthwise:
-            gathered.add_product_by_column(total, left, terms)
+            gathered.multiply_by_column(total, base, left, terms)
         else:
             factor = gathered.of(terms, np.bool_(False))
-            gathered.add_product(total[:, :width], np.float32(1), left, factor, room)
+            gathered.multiply(total, base, np.float32(1), left, factor, room)
 
 
 @borrowing

@@ -182,7 +182,7 @@ def _winograd(_: Any, given: Any) -> None:
     input_step, output_step = of_inputs.shape[1], of_outputs.shape[1]
     strides = padded * _BYTES, output_step * _BYTES, _BYTES
     by_point = as_strided(of_outputs, (_TILES, points, padded), strides)
-    zeros = as_strided(np.zeros(COLUMNS, np.float32), (_TILES, COLUMNS), (0, _BYTES))
+    zeros = gathered.repeated(np.zeros(COLUMNS, np.float32))
     panels = gathered.room_for(0 if is_transposed else depth, width)
     flat = c_api.result(given, 0, (depth if is_transposed else count * area, width))
     if not len(flat):

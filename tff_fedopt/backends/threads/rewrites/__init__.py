@@ -20,6 +20,7 @@ from tff_fedopt.backends.threads.rewrites import (
 )
 from tff_fedopt.graphs import marks, nodes
 from tff_fedopt.graphs.editing import Editor, Loop, drop_uncalled
+from tff_fedopt.support.internals.of_tensorflow import OWN_OPS
 
 
 def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
@@ -42,13 +43,15 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
             dropout.draw_faster(loop.inside)
             convolutions.read_in_place(loop.inside)
             contractions.read_in_place(loop.inside)
-            pools.vectorise(loop.inside)
             pools.pair_with_gradients(loop.inside)
             row_reads.read_first(loop.inside)
             scatters.spare_copies(loop)
-            has_numba = products.compile_large(loop.inside)
-            cross_entropy.vectorise(loop.inside, has_numba)
-            products.scale_first(loop.inside)
-            products.use_onednn(loop.inside)
+            products.compile_large(loop.inside, _has_kernels(loop.inside))
+            cross_entropy.vectorise(loop.inside, _has_kernels(loop.inside))
     fusion.fuse(graph_def, bodies)
     return graph_def
+
+
+def _has_kernels(body: Editor) -> bool:
+    """If so, Numba is loaded already."""
+    return any(node.op.startswith(OWN_OPS) for node in body.nodes)

@@ -1,6 +1,5 @@
 """Convolutions of images and series, ordinary and depthwise, and their gradients."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -74,23 +73,13 @@ def _shapes(body: Editor, node: Node) -> list[tf.TensorShape] | None:
 
 
 def _convolution(node: Node, images: Any, kernel: Any, out: Any, *, is_local: bool) -> Any:
+    from tff_fedopt.backends.threads.kernels.frames import Axis
     from tff_fedopt.backends.threads.kernels.windows import Convolution
 
-    axes = axes_of(node, images, kernel[:2])
-    return Convolution(axes, images[3], out[3], _is_depthwise(node), is_local)
-
-
-def axes_of(node: Node, images: tf.TensorShape, window: Sequence[int]) -> list[Any]:
-    """Of a convolution or a pooling, whose padding is `VALID` or `SAME`."""
-    from tff_fedopt.backends.threads.kernels.frames import Axis
-
-    dilations = "dilations" in node.attr and node.attr["dilations"].list.i
     axes = []
-    for side in range(1, 1 + len(window)):
-        size, stride = images[side], node.attr["strides"].list.i[side]
-        taps = np.arange(window[side - 1]) * (dilations[side] if dilations else 1)
-        starts = size if node.attr["padding"].s == b"SAME" else size - int(taps[-1])
-        outputs = -(-starts // stride)
-        padding = max(0, (outputs - 1) * stride + taps[-1] + 1 - size)
-        axes.append(Axis(size, outputs, stride, taps - padding // 2))
-    return axes
+    for side in (1, 2):
+        stride = node.attr["strides"].list.i[side]
+        taps = np.arange(kernel[side - 1]) * (node.attr["dilations"].list.i or [1] * 4)[side]
+        padding = max(0, (out[side] - 1) * stride + taps[-1] + 1 - images[side])
+        axes.append(Axis(images[side], out[side], stride, taps - padding // 2))
+    return Convolution(axes, images[3], out[3], _is_depthwise(node), is_local)

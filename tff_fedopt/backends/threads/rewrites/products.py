@@ -4,7 +4,6 @@ import tensorflow as tf
 
 from tff_fedopt.graphs.editing import Editor
 from tff_fedopt.graphs.nodes import Node
-from tff_fedopt.support.internals import of_tensorflow
 
 _FEWEST_WEIGHTS = 40_000  # fewer do not repay loading Numba
 _NARROWEST = 48  # a narrower matrix would leave vector registers mostly empty
@@ -24,22 +23,20 @@ def _scaling(body: Editor, product: Node) -> Node | None:
     return scaling if scaling and body.spec(scaling.input[0]).shape.rank == 0 else None
 
 
-def compile_large(body: Editor) -> bool:
-    """oneDNN copies the weights for each product, which a small batch does not repay.
-
-    Gives whether there were any.
-    """
-    large = [product for product in _products(body) if _is_large(body, product)]
-    for product in large:
-        _compile(body, product)
-    return bool(large)
+def compile_large(body: Editor, has_numba: bool) -> None:
+    """oneDNN copies the weights for each product, which a small batch does not repay."""
+    large = [product for product in _products(body) if _weights(body, product) >= _FEWEST_WEIGHTS]
+    for product in _products(body) if large or has_numba else ():
+        if _weights(body, product):
+            _compile(body, product)
 
 
-def _is_large(body: Editor, product: Node) -> bool:
+def _weights(body: Editor, product: Node) -> int:
+    """Their number; or zero, if the kernel does not suit them."""
     left, right = (body.spec(source).shape for source in product.input[:2])
     weights = body.spec(body.output(product)).shape if _transposes(product)[0] else right
-    has_enough = (weights.num_elements() or 0) >= _FEWEST_WEIGHTS and min(weights) >= _NARROWEST
-    return has_enough and left.rank == right.rank == 2
+    is_known = weights.is_fully_defined() and left.rank == right.rank == 2
+    return weights.num_elements() if is_known and min(weights) >= _NARROWEST else 0
 
 
 def _compile(body: Editor, product: Node) -> None:
@@ -75,20 +72,3 @@ def _is_loop_variable(body: Editor, step: Node, product: Node) -> bool:
     weights, result = step.input[0], body.output(step)
     is_carried = body.is_parameter(weights) and body.uses(result) == 1 and not body.readers(result)
     return is_carried and body.spec(weights) == body.spec(body.output(product))
-
-
-def scale_first(body: Editor) -> None:
-    """`rate * (x' dy)` with the rate applied to the narrower input."""
-    for product in _products(body):
-        if _transposes(product) == (True, False) and (scaling := _scaling(body, product)):
-            rows, columns = body.spec(body.output(product)).shape.with_rank(2)
-            side = 0 if rows and columns and rows < columns else 1
-            (product.input[side],) = body.add(tf.multiply, [scaling.input[0], product.input[side]])
-            body.replace(scaling, body.output(product))
-
-
-def use_onednn(body: Editor) -> None:
-    """oneDNN takes `x' dy` without a transposed copy."""
-    for product in _products(body):
-        if _transposes(product) == (True, False):
-            of_tensorflow.use_onednn_product(product)
