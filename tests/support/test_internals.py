@@ -55,7 +55,7 @@ def test_an_in_place_op_writes_its_input(kind, row):
     assert x.numpy().tolist() == [[3], [row]]
 
 
-@pytest.mark.parametrize("op", ["_MklNativeMaxPool", "_MklNativeMaxPoolGrad"])
+@pytest.mark.parametrize("op", [f"_MklNativeMaxPool{n}" for n in ("", "Grad", "3D", "3DGrad")])
 def test_onednns_op_is_registered(op):
     assert tf.Graph().op_def_for_type(op).name == op
 

@@ -126,13 +126,18 @@ def test_a_window_of_zeros_gives_relu_no_gradient(is_transposed):
 
 
 @pytest.mark.parametrize("window", [(1, 2), (3, 2), (2, 3, 2)])
-def test_max_pooling_has_tensorflows_gradient_also_in_a_tie(window):
-    (images,) = normal((3, *[7] * len(window), 9))
-    layout = "NHWC" if len(window) == 2 else "NDHWC"
-    ops = ops_after_rewriting(
-        lambda x: tf.nn.max_pool(x, window, 2, "SAME", layout), [images.round()], []
-    )
-    assert ("_MklNativeMaxPoolGrad" in ops) == (len(window) == 2)
+def test_max_pooling_gives_its_gradient_to_the_first_of_a_tie(window):
+    def pool(x):
+        return tf.nn.max_pool(x, window, 2, "SAME", "NHWC" if len(window) == 2 else "NDHWC")
+
+    images = normal((1, *[5] * len(window), 3))[0].round()
+    later = np.arange(images.size, dtype="f").reshape(images.shape) / 1024
+
+    def untied(x):
+        return (first := pool(x - later)) + tf.stop_gradient(pool(x) - first)
+
+    ops = ops_after_rewriting(pool, [images], [], untied)
+    assert ops.count("_MklNativeMaxPool") == 2
 
 
 @pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16])

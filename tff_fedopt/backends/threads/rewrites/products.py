@@ -1,5 +1,7 @@
 """The matrix products of dense layers."""
 
+import math
+
 import tensorflow as tf
 
 from tff_fedopt.graphs.editing import Editor
@@ -25,18 +27,18 @@ def _scaling(body: Editor, product: Node) -> Node | None:
 
 def compile_large(body: Editor, has_numba: bool) -> None:
     """oneDNN copies the weights for each product, which a small batch does not repay."""
-    large = [product for product in _products(body) if _weights(body, product) >= _FEWEST_WEIGHTS]
-    for product in _products(body) if large or has_numba else ():
-        if _weights(body, product):
+    sides = [(product, _sides_of_weights(body, product)) for product in _products(body)]
+    suited = [(product, known) for product, known in sides if min(known, default=0) >= _NARROWEST]
+    if has_numba or any(math.prod(known) >= _FEWEST_WEIGHTS for _, known in suited):
+        for product, _ in suited:
             _compile(body, product)
 
 
-def _weights(body: Editor, product: Node) -> int:
-    """Their number; or zero, if the kernel does not suit them."""
+def _sides_of_weights(body: Editor, product: Node) -> list[int]:
+    """Those that are known."""
     left, right = (body.spec(source).shape for source in product.input[:2])
     weights = body.spec(body.output(product)).shape if _transposes(product)[0] else right
-    is_known = weights.is_fully_defined() and left.rank == right.rank == 2
-    return weights.num_elements() if is_known and min(weights) >= _NARROWEST else 0
+    return list(filter(None, weights)) if left.rank == right.rank == 2 else []
 
 
 def _compile(body: Editor, product: Node) -> None:
