@@ -254,7 +254,18 @@ CASES = {
     # Large enough for the rewrites of the threads backend.
     "wide_dense": layers(FLAT, ("Dense", 208, "relu"), ("Dense", 4096), ("Dropout", 1e-9)),
     "wide_embedding": layers(TOKENS, ("Embedding", 40_000, 52)),
-    "pooled_conv": layers(IMAGE, ("Conv2D", 16, 1), ("Conv2D", 16, 3), "ReLU", "MaxPool2D"),
+    "tiled_conv": layers(
+        IMAGE, ("UpSampling2D", 2), ("Conv2D", 24, 1, {"activation": "swish"}),
+        ("Conv2D", 24, 3, SAME), ("GroupNormalization", 2), ("Conv2D", 24, 3), "ReLU", "MaxPool2D",
+    ),
+    "bfloat16_conv": layers(IMAGE, ("Conv2D", 4, 3, {"dtype": "mixed_bfloat16"}), tolerance=0.05),
+    "masked_simple_rnn": Case(
+        lambda k: [
+            k.layers.Embedding(9, 3, **MASKED),
+            k.layers.Bidirectional(k.layers.SimpleRNN(9, **EACH_STEP)),
+        ],
+        TOKENS,
+    ),
     "simple_rnn": layers(SERIES, MIX, ("SimpleRNN", 3)),
     "lstm": layers(SERIES, ("LSTM", 3, EACH_STEP), ("LSTM", 2, {"go_backwards": True})),
     "gru": layers(SERIES, MIX, ("GRU", 3)),

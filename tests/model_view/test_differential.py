@@ -22,7 +22,10 @@ SAMPLE = [
     *((name, "keras_3") for name in ("dilated_2d", "hinge", "counts")),
     *((name, "keras_2") for name in ("float16", "masked_loss")),
 ]
-FOR_KERNELS = "recurrences", "normalisations", "second_derivative", "nested_layers", "adapters"
+FOR_KERNELS = [
+    *("recurrences", "masked_simple_rnn", "normalisations", "tiled_conv"),
+    *("second_derivative", "nested_layers", "adapters"),
+]
 WAYS = "threads", "xla", "threads with every kernel", "threads without rewrites"
 RUNS = [(*case, WAYS[:2]) for case in SAMPLE] + [(n, "keras_3", WAYS[2:3]) for n in FOR_KERNELS]
 SIZES, BATCH, RATE = (11, 4, 7), 4, 0.05
