@@ -237,6 +237,14 @@ def test_simulate_takes_client_data_datasets_and_arrays():
     arrays = {f"client {i}": pair for i, pair in enumerate(helpers.blobs())}
     process = tff_fedopt.build_fed_adam(helpers.classifier(), client_learning_rate=0.1)
     assert isinstance(process, tff.learning.templates.LearningProcess)
+    state_type = process.initialize.type_signature.result.member
+    inside = tff.tensorflow.computation(lambda state: process.get_model_weights(state), state_type)
+    assert inside.type_signature.result == process.get_model_weights.type_signature.result
+    tff.learning.templates.LearningProcess(  # which checks all their types
+        *(process.initialize, process.next, process.get_model_weights, process.set_model_weights),
+        get_hparams_fn=process.get_hparams,
+        set_hparams_fn=process.set_hparams,
+    )
     forms = [arrays, tff.simulation.datasets.TestClientData(arrays)]
     # One batch holds a whole client, so shuffling the arrays cannot matter.
     results = [

@@ -85,6 +85,7 @@ class StatelessProcess(FedOptProcess, tff.learning.templates.LearningProcess):
             output = self._run(state, client_data, tff.federated_eval(nothing, tff.CLIENTS))
             return tff.learning.templates.LearningProcessOutput(output.state, output.metrics)
 
+        # `LearningProcess`'s own would need the four accessors now.
         tff.templates.IterativeProcess.__init__(self, parts.initialize, next_fn)
 
 

@@ -158,6 +158,14 @@ def test_products_of_narrow_floats_are_rounded_only_once(dtype, monkeypatch):
     assert "Conv2" not in ops_after_rewriting(layer, [images], [kernel], oracle=exact)
 
 
+def test_a_product_of_two_types_is_left_alone():
+    def function(x, y):
+        whole = tf.cast(tf.round(tf.stop_gradient(x)), tf.int8)
+        return x + y + tf.cast(tf.matmul(whole, whole, output_type=tf.int32), tf.float32)
+
+    assert "BatchMatMulV3" in ops_after_rewriting(function, normal((2, 3, 3)), normal((3, 3)))
+
+
 @pytest.mark.parametrize(
     ("function", "batched", "weights"),
     [

@@ -131,7 +131,7 @@ def reason(text: str, *, ends_in_number: bool = False) -> tf.Tensor:
     return tf.constant([*text.encode(), *[_DIGIT] * 20 * ends_in_number, 0], tf.uint8)
 
 
-def op(function: Callable[[Any, Any], None], variant: str = "") -> Callable[..., list[tf.Tensor]]:
+def op(function: Callable[[Any, Any], None]) -> Callable[..., list[tf.Tensor]]:
     """`function(_, context)` takes every input with `array`.
 
     Or it takes them with `matrix` and fills each `result`; then call the op with their shapes.
@@ -139,7 +139,7 @@ def op(function: Callable[[Any, Any], None], variant: str = "") -> Callable[...,
     kernel = numba_cache.cfunc(
         function, void(voidptr, voidptr), error_model="numpy", fastmath={"contract"}
     )
-    name = OWN_OPS + function.__name__.title().replace("_", "") + variant
+    name = OWN_OPS + function.__name__.title().replace("_", "")
     if _KERNELS.setdefault(name, kernel) is kernel:  # TensorFlow aborts on a second of that name
         _register(name, kernel)
 

@@ -117,14 +117,11 @@ def multiply(result: Any, base: Any, scale: Any, left: Any, right: Any, room: np
     layers = max(-(-depth // _THICKEST), 1)
     for layer in range(layers):
         inner = slice(layer * depth // layers, (layer + 1) * depth // layers)
+        so_far, some = result if layer else base, (left[0], left[1], left[2][inner])
         for start in range(0, result.shape[1], _WIDEST):
             across = slice(start, start + _WIDEST)
             pack(room, (right[0], right[1][inner], right[2][across]))
-            so_far, some = (
-                (result if layer else base)[:, across],
-                (left[0], left[1], left[2][inner]),
-            )
-            multiply_packed(result[:, across], so_far, scale, some, room)
+            multiply_packed(result[:, across], so_far[:, across], scale, some, room)
 
 
 @borrowing

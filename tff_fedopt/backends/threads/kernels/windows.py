@@ -57,8 +57,7 @@ class Convolution:
             phase = dataclasses.replace(
                 self, axes=[down, across], channels=self.filters, filters=self.channels
             )
-            part = phase.forward(upstream, tf.transpose(chosen, [0, 2, 1]))
-            parts.append(part)
+            parts.append(phase.forward(upstream, tf.transpose(chosen, [0, 2, 1])))
         if len(parts) > 1:
             bounds = np.cumsum([0, *map(len, places)])
             tables = (tf.constant(table, tf.int64) for table in (bounds, np.concatenate(places)))
@@ -94,10 +93,8 @@ def _windows(_: Any, given: Any) -> None:
         return c_api.refuse(given, 6)
     # Memory is taken before the result is made, so that a lack of it fails the op.
     together = min(-(-(_DEPTHWISE_PIXELS if is_depthwise else _PIXELS) // area), max(count, 1))
-    pixels, borders = (
-        frames.repeated(starts, together, size),
-        frames.room_for(together, frame, images),
-    )
+    pixels = frames.repeated(starts, together, size)
+    borders = frames.room_for(together, frame, images)
     room = gathered.room_for_blocks(0 if is_depthwise else len(right), width)
     zeros = gathered.repeated(np.zeros(width, np.float32))
     flat = c_api.result(given, 0, (len(offsets) if is_transposed else count * area, width))

@@ -74,6 +74,8 @@ def compiled_map(rows: int, columns: int, side: int, kind: int) -> Any:
     ) -> None:
         _map((target, down, across), (source, line, step), count, kind, rows, columns, side)
 
+    # Numba names its symbols and its cache's files after this, so each map needs its own.
+    mapping.__qualname__ = f"map_{kind}_of_{rows}_by_{columns}_in_{side}"
     grid = types.CPointer(types.float32), types.intp, types.intp
     return numba_cache.cfunc(mapping, types.void(*grid, *grid, types.intp))
 

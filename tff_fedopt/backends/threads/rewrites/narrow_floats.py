@@ -4,22 +4,14 @@ TensorFlow then takes tens of times as long as in float32, which those instructi
 """
 
 import functools
+import re
 
 import tensorflow as tf
 
 from tff_fedopt.graphs.editing import Editor
 
 _FEATURES = {tf.bfloat16: "avx512bf16", tf.float16: "avx512fp16"}
-_OPS = (
-    "Conv2D",
-    "Conv3D",
-    "DepthwiseConv2d",
-    "MatMul",
-    "BatchMatMul",
-    "Einsum",
-    "MaxPool",
-    "AvgPool",
-)
+_OPS = re.compile("Conv[23]D|DepthwiseConv2d|(Batch)?MatMul|Einsum|(Max|Avg)Pool(?!.*Argmax)")
 
 
 def widen(body: Editor) -> None:
@@ -29,9 +21,9 @@ def widen(body: Editor) -> None:
             return source
         return body.add(functools.partial(tf.cast, dtype=tf.float32), [source])[0]
 
-    for node in [node for node in body.nodes if node.op.startswith(_OPS)]:
+    for node in [node for node in body.nodes if _OPS.match(node.op) and "T" in node.attr]:
         dtype = tf.as_dtype(node.attr["T"].type)
-        if dtype in _FEATURES and "Argmax" not in node.op and not _is_native(dtype):
+        if dtype in _FEATURES and not _is_native(dtype):
             wide = body.add_like(node, list(map(widened, node.input)))
             for name in {"T", "TInput"} & wide.attr.keys():
                 wide.attr[name].type = tf.float32.as_datatype_enum
