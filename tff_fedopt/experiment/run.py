@@ -185,7 +185,8 @@ class _Run:
                 with self._interrupts.allowed():
                     finished = next(upcoming)
                     row, clients = self._rows(finished)
-                rounds.commit(finished)
+                with self._timed("checkpoints"):  # it may wait for clients' states to be written
+                    rounds.commit(finished)
                 self._record(finished, row, clients)
                 if rounds.done % settings.rounds_per_eval == 0:
                     self._keep_if_best()
