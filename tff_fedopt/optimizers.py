@@ -94,7 +94,7 @@ class Adaptive(Elementwise):
         """For each weight, what the step that led to `state` multiplied the rate and `m` by."""
         scalars = functools.cache(functools.partial(self._scalars, state))
         return [
-            scalars(v.dtype)["factor"] / (tf.sqrt(v) + scalars(v.dtype)["floor"])
+            scalars(v.dtype)["factor"] / _divisor(v, scalars(v.dtype))
             for v in tf.nest.flatten(state.get("v_max", state["v"]))
         ]
 
@@ -144,6 +144,10 @@ def sgd(learning_rate: float, momentum: float = 0.0, *, nesterov: bool = False) 
     return Elementwise(heavy_ball, hparams, {"u": 0.0})
 
 
+def _divisor(v: tf.Tensor, scalars: dict[str, Any]) -> tf.Tensor:
+    return tf.sqrt(v) + scalars["floor"]
+
+
 def _adaptive(
     second_moment: Callable[..., tf.Tensor],
     hparams: dict[str, float],
@@ -160,7 +164,7 @@ def _adaptive(
         m = s["beta_1"] * s["m"] + s["rest_1"] * g
         v = second_moment(s["v"], tf.square(g), s.get("beta_2"), s.get("rest_2"))
         largest = [tf.maximum(s["v_max"], v)] if amsgrad else []
-        divisor = tf.sqrt(largest[0] if amsgrad else v) + s["floor"]
+        divisor = _divisor(largest[0] if amsgrad else v, s)
         return x - s["rate"] * m / divisor, m, v, *largest
 
     slots = {"m": 0.0, "v": float(initial_accumulator_value)} | ({"v_max": 0.0} if amsgrad else {})

@@ -14,6 +14,7 @@ import pytest
 import tensorflow as tf
 import tensorflow_federated as tff
 from jax import export
+from tensorflow_federated.python.core.impl.types import type_serialization
 
 from tff_fedopt.support.internals import c_api, numba_cache, of_jax, of_keras, of_tensorflow
 
@@ -55,9 +56,17 @@ def test_an_in_place_op_writes_its_input(kind, row):
     assert x.numpy().tolist() == [[3], [row]]
 
 
-@pytest.mark.parametrize("op", [f"_MklNativeMaxPool{n}" for n in ("", "Grad", "3D", "3DGrad")])
+@pytest.mark.parametrize("op", ["_MklNativeMaxPool", "_MklNativeMaxPoolGrad"])
 def test_onednns_op_is_registered(op):
     assert tf.Graph().op_def_for_type(op).name == op
+
+
+def test_tff_decodes_a_type_once():
+    kind = tff.to_type([tff.TensorType(np.float32, [None, 3]), np.int32])
+    proto = tff.types.serialize_type(kind)
+    first, second = (type_serialization.deserialize_type(proto) for _ in range(2))
+    assert first is second
+    assert first.is_equivalent_to(kind)
 
 
 def test_options_of_a_dataset_serialise():

@@ -83,10 +83,6 @@ def called_functions(node: Node) -> list[str]:
     return names + [attr.func.name for attr in node.attr.values() if attr.HasField("func")]
 
 
-def create_op(op_type: str, inputs: Sequence[tf.Tensor], attrs: dict[str, Any]) -> tf.Operation:
-    return tf.compat.v1.get_default_graph().create_op(op_type, list(inputs), attrs=attrs)
-
-
 def _layer_of(node: Node) -> str:
     """The name scopes that the node was first made in, which Keras names after its layers."""
     if _LAYER in node.attr:

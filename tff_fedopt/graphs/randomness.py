@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tff_fedopt.graphs import nodes, samplers
 from tff_fedopt.graphs.nodes import Node
+from tff_fedopt.support.internals.of_tensorflow import create_op
 
 _CLIENT_SALT = "tff_fedopt_client_salt"
 _MIXER = 6364136223846793005  # Knuth's MMIX multiplier; products wrap around on purpose.
@@ -93,7 +94,7 @@ class Randomness:
             return samplers.sample(node, functools.partial(fold_in, seed), *inputs)
         if node.op == "SampleDistortedBoundingBoxV2":
             attrs = {k: v for k, v in nodes.public_attrs(node).items() if "seed" not in k}
-            box = nodes.create_op("StatelessSampleDistortedBoundingBox", [*inputs, seed], attrs)
+            box = create_op("StatelessSampleDistortedBoundingBox", [*inputs, seed], attrs)
             return list(box.outputs)
         return [_DRAWS[node.op](seed, dtype, *inputs)]
 

@@ -17,6 +17,7 @@ from tff_fedopt.graphs.reductions import Fold, Scan, survey
 from tff_fedopt.graphs.scope import Scope, Value, as_tensor
 from tff_fedopt.graphs.variables import VARIABLE_OPS, Cell, on_real_variables, real_variable
 from tff_fedopt.graphs.walker import Walker
+from tff_fedopt.support.internals.of_tensorflow import create_op
 from tff_fedopt.support.tensors import Tensors
 
 _PASS_THROUGH = {"Identity", "IdentityN", "Snapshot", "StopGradient", "PreventGradient", "NoOp"}
@@ -113,9 +114,7 @@ class Replay(Walker):
         self._import_functions(node)
 
         def build(values: Sequence[Value]) -> tf.Operation:
-            return nodes.create_op(
-                node.op, [as_tensor(v) for v in values], nodes.attrs_of_copy(node)
-            )
+            return create_op(node.op, [as_tensor(v) for v in values], nodes.attrs_of_copy(node))
 
         if stateful.is_stateful(node.op):
             with scope.after_effects():

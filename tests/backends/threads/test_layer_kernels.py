@@ -125,12 +125,12 @@ def test_a_window_of_zeros_gives_relu_no_gradient(is_transposed):
     assert "Winograd" in ops_after_rewriting(layer, [images * (spots > 1.5)], weights)
 
 
-@pytest.mark.parametrize("window", [(1, 2), (3, 2), (2, 3, 2)])
+@pytest.mark.parametrize("window", [(1, 2), (3, 2)])
 def test_max_pooling_gives_its_gradient_to_the_first_of_a_tie(window):
     def pool(x):
-        return tf.nn.max_pool(x, window, 2, "SAME", "NHWC" if len(window) == 2 else "NDHWC")
+        return tf.nn.max_pool2d(x, window, 2, "SAME")
 
-    images = normal((1, *[5] * len(window), 3))[0].round()
+    images = normal((1, 5, 5, 3))[0].round()
     later = np.arange(images.size, dtype="f").reshape(images.shape) / 1024
 
     def untied(x):
@@ -138,6 +138,17 @@ def test_max_pooling_gives_its_gradient_to_the_first_of_a_tie(window):
 
     ops = ops_after_rewriting(pool, [images], [], untied)
     assert ops.count("_MklNativeMaxPool") == 2
+
+
+@pytest.mark.parametrize("padding", ["VALID", "SAME"])
+@pytest.mark.parametrize("strides", [(2, 3, 2), (1, 2, 3)])
+def test_max_pooling_of_volumes_gives_its_gradient_to_each_of_a_tie(strides, padding):
+    def pool(x):
+        return tf.nn.max_pool3d(x, (2, 3, 2), strides, padding)
+
+    (volumes,) = normal((2, 5, 7, 6, 3))
+    ops = ops_after_rewriting(pool, [volumes.round() + volumes * 3e-5], [])
+    assert "MaxPool3DGrad" not in ops
 
 
 @pytest.mark.parametrize("dtype", [tf.bfloat16, tf.float16])

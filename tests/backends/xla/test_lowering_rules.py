@@ -43,6 +43,10 @@ def sampled_softmax(x):
     return tf.nn.sampled_softmax_loss(table, table[:, 0], true, x[:, 1, :, 0], 4, 12, 2, given)
 
 
+def nearly_whole(x):
+    return x + tf.stop_gradient(tf.round(x) - x * (1 - 3e-6))
+
+
 def masked_twice(x):
     keep = x[:, 0, :, 0] > 0
     return tf.boolean_mask(x[:, 1], keep) * tf.boolean_mask(x[:, 2], keep)
@@ -62,6 +66,7 @@ RULES = {
         x[:, 0, :, 0], tf.cast(labels(x), tf.int64) - 1, 12
     ),
     "max_pool_3d": lambda x: tf.nn.max_pool3d(x[..., None], 2, 2, "VALID"),
+    "max_pool_3d_with_ties": lambda x: tf.nn.max_pool3d(nearly_whole(x)[..., None], 3, 2, "SAME"),
     "average_pool": lambda x: tf.nn.avg_pool2d(x, 3, 2, "SAME"),
     "average_pool_3d": lambda x: tf.nn.avg_pool3d(x[..., None], 2, 2, "SAME"),
     "space_to_batch": lambda x: tf.space_to_batch(x, [2, 3], [[1, 1], [0, 2]]),

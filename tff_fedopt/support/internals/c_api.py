@@ -5,6 +5,7 @@ to another thread, and compile each shape anew.
 """
 
 import ctypes
+import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ import tensorflow as tf
 from numba.core.types import ExternalFunction, int32, int64, uintp, void, voidptr
 
 from tff_fedopt.support.internals import numba_cache
-from tff_fedopt.support.internals.of_tensorflow import OWN_OPS
+from tff_fedopt.support.internals.of_tensorflow import OWN_OPS, create_op
 
 _LIBRARY = str(Path(tf.sysconfig.get_lib()) / "libtensorflow_framework.so.2")
 _API = ctypes.CDLL(_LIBRARY)
@@ -42,6 +43,7 @@ _INVALID_ARGUMENT = tf.errors.INVALID_ARGUMENT
 _DIGIT = 1  # holds the place of one in a reason
 
 _KERNELS: dict[str, Any] = {}  # TensorFlow holds only their addresses
+_REGISTERING = threading.Lock()
 
 
 @numba_cache.njit
@@ -135,20 +137,20 @@ def op(function: Callable[[Any, Any], None]) -> Callable[..., list[tf.Tensor]]:
     """`function(_, context)` takes every input with `array`.
 
     Or it takes them with `matrix` and fills each `result`; then call the op with their shapes.
+    It is compiled when it is first used.
     """
-    kernel = numba_cache.cfunc(
-        function, void(voidptr, voidptr), error_model="numpy", fastmath={"contract"}
-    )
     name = OWN_OPS + function.__name__.title().replace("_", "")
-    if _KERNELS.setdefault(name, kernel) is kernel:  # TensorFlow aborts on a second of that name
-        _register(name, kernel)
 
     def apply(*inputs: tf.Tensor, results: Sequence[Any] = ()) -> list[tf.Tensor]:
+        with _REGISTERING:
+            if name not in _KERNELS:  # TensorFlow aborts on a second of that name
+                _KERNELS[name] = numba_cache.cfunc(
+                    function, void(voidptr, voidptr), error_model="numpy", fastmath={"contract"}
+                )
+                _register(name, _KERNELS[name])
         made: Sequence[Any] = [tf.TensorSpec(shape, tf.float32) for shape in results] or inputs
         attrs = {"Tin": _dtypes(inputs), "Tout": _dtypes(made)}
-        outputs = (
-            tf.compat.v1.get_default_graph().create_op(name, list(inputs), attrs=attrs).outputs
-        )
+        outputs = create_op(name, inputs, attrs).outputs
         return [tf.ensure_shape(new, like.shape) for new, like in zip(outputs, made, strict=True)]
 
     return apply

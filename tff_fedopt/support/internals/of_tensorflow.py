@@ -25,6 +25,8 @@ IN_PLACE = {
     for kind in ("Add", "Sub", "Update")
 }
 """For each scatter of whole rows, the op that writes into its input and checks no index."""
+POOLING_TIE = 1e-5
+"""In 3-D, each value that is this near its window's maximum has the whole gradient."""
 _EXTRACT_STACK = tf_stack.extract_stack
 
 
@@ -73,6 +75,11 @@ def session_callable(
     function = session._make_callable_from_options(options)
     weakref.finalize(function, session.close)  # also at exit, while TensorFlow is still loaded
     return function
+
+
+def create_op(op_type: str, inputs: Sequence[tf.Tensor], attrs: dict[str, Any]) -> tf.Operation:
+    """`Graph.create_op`, which would inspect its own signature at every call."""
+    return tf.compat.v1.get_default_graph()._create_op_internal(op_type, list(inputs), attrs=attrs)
 
 
 def set_attr(op: tf.Operation, name: str, text: str) -> None:

@@ -1,6 +1,5 @@
 """TensorFlow's `SparseSoftmaxCrossEntropyWithLogits`, in vector registers."""
 
-import contextlib
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -38,29 +37,32 @@ def _softmax(_: Any, result: Any, logits: Any) -> Any:
             for kind, value in zip(signature.args, values, strict=True)
         )
 
-        @contextlib.contextmanager
         def each_vector() -> Iterator[tuple[Any, Any, Any]]:
+            """Once in a loop over the whole vectors, and once for the rest: a mask is slow."""
             size, zero, step = logits.nitems, cgutils.intp_t(0), cgutils.intp_t(LANES)
-            with cgutils.for_range_slice(code, zero, size, step) as (start, _):
-                mask = vectors.below(code, 0, code.sub(size, start))
-                yield code.gep(logits.data, [start]), code.gep(result.data, [start]), mask
+            whole = code.sub(size, code.urem(size, step))
+            with cgutils.for_range_slice(code, zero, whole, step) as (start, _):
+                every = vectors.below(code, 0, step)
+                yield code.gep(logits.data, [start]), code.gep(result.data, [start]), every
+            mask = vectors.below(code, 0, code.sub(size, whole))
+            yield code.gep(logits.data, [whole]), code.gep(result.data, [whole]), mask
 
         def larger(first: Any, second: Any) -> Any:
             return code.select(code.fcmp_ordered(">", first, second), first, second)
 
         held = cgutils.alloca_once_value(code, VECTOR(-math.inf))
-        with each_vector() as (source, _, mask):
+        for source, _, mask in each_vector():
             more = larger(vectors.load(code, source, mask), code.load(held))
             code.store(code.select(mask, more, code.load(held)), held)
         largest = vectors.reduced(code, code.load(held), larger)
         code.store(VECTOR(None), held)
-        with each_vector() as (source, target, mask):
+        for source, target, mask in each_vector():
             odds = vectors.exp(code, code.fsub(vectors.load(code, source, mask), largest))
             vectors.store(code, odds, target, mask)
             code.store(code.fadd(code.load(held), code.select(mask, odds, VECTOR(None))), held)
         total = vectors.reduced(code, code.load(held), code.fadd)
         share = code.fdiv(VECTOR(1.0), total)
-        with each_vector() as (_, target, mask):
+        for _, target, mask in each_vector():
             vectors.store(code, code.fmul(vectors.load(code, target, mask), share), target, mask)
         scalars = [code.extract_element(v, cgutils.int32_t(0)) for v in (largest, total)]
         return context.make_tuple(code, signature.return_type, scalars)

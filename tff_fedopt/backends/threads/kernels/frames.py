@@ -1,6 +1,7 @@
 """Images inside borders of zeros, so that every window of a convolution is read alike."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,6 +38,10 @@ class Axis:
             count = len(range(phase, self.inputs, self.stride))
             found.append((Axis(self.outputs, count, 1, taps), chosen))
         return found
+
+
+def numbered(*shape: int) -> np.ndarray:
+    return np.arange(math.prod(shape)).reshape(shape)
 
 
 def operands(axes: Sequence[Axis], images: tf.Tensor, channels: int, run: int) -> list[tf.Tensor]:

@@ -10,6 +10,7 @@ from numba.core import cgutils, types
 
 from tff_fedopt.backends.threads.kernels import vectors
 from tff_fedopt.backends.threads.kernels.vectors import LANES, VECTOR
+from tff_fedopt.support.internals.numba_cache import borrowing
 
 
 class Lanes(types.Type):
@@ -88,6 +89,12 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(array, index, _LANES), generate
+
+
+@borrowing
+def copy(target: Any, source: Any) -> None:
+    for column in range(0, len(source), LANES):
+        store(target, (column,), load(source, (column,)))
 
 
 @vectors.intrinsic

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.lib.stride_tricks import as_strided
 
 from tff_fedopt.backends.threads.kernels import gathered, tiles
 from tff_fedopt.backends.threads.kernels.tiles import COLUMNS, ROWS
@@ -93,7 +92,7 @@ def _product(_: Any, given: Any) -> None:
         return c_api.refuse(given, 5)
     flat = c_api.result(given, 0, (rows, columns))
     if len(flat):
-        base = as_strided(base, (rows, columns), (base.strides[0] * (len(base) > 1), base.itemsize))
+        base = base[:, :columns] if len(base) > 1 else gathered.repeated(base[0])
         result, factor = flat.reshape(rows, columns), -scale if subtract else scale
         if min(rows, depth) < _WORTH_PACKING:
             return _multiply_add(result, base, factor, left, right, transpose_right)

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tff_fedopt.backends.threads.kernels import gathered
 from tff_fedopt.backends.threads.kernels.contractions import contract
-from tff_fedopt.backends.threads.kernels.lanes import load, store, tanh
+from tff_fedopt.backends.threads.kernels.lanes import copy, load, store, tanh
 from tff_fedopt.backends.threads.kernels.vectors import LANES, compiled
 from tff_fedopt.support.internals import c_api
 from tff_fedopt.support.internals.numba_cache import borrowing
@@ -111,12 +111,6 @@ class Recurrence:
 @borrowing
 def _sigmoid(x: Any) -> Any:
     return 0.5 * tanh(0.5 * x) + 0.5
-
-
-@borrowing
-def _copy(target: np.ndarray, source: np.ndarray) -> None:
-    for column in range(0, len(source), LANES):
-        store(target, (column,), load(source, (column,)))
 
 
 @borrowing
@@ -229,7 +223,7 @@ def _recur(_: Any, given: Any) -> None:
     made = len(outputs) + len(final) + len(before) + len(memory)
     if made < (batch * (steps + count) + tokens * (1 + _SAVED)) * units:
         return None  # memory has run out
-    _copy(final, initial.reshape(-1))
+    copy(final, initial.reshape(-1))
     states, saved = final.reshape(batch, count, units), memory.reshape(tokens, _SAVED, units)
     by_gate = driven.reshape(tokens, gates, units)
     inner = np.empty((batch, gates, units), np.float32)
@@ -240,7 +234,7 @@ def _recur(_: Any, given: Any) -> None:
     for step in range(steps):
         rows = _real_rows(room, real[:, step])
         for index, row in enumerate(rows):
-            _copy(before[(first + index) * units :][:units], states[row, 0])
+            copy(before[(first + index) * units :][:units], states[row, 0])
         left = before, starts[first : first + len(rows)], columns
         gathered.multiply_packed(products[:, :width], biases, np.float32(1), left, panels)
         for index, row in enumerate(rows):
@@ -252,7 +246,7 @@ def _recur(_: Any, given: Any) -> None:
             else:
                 _simple(*operands)
         for row in range(batch):
-            _copy(outputs[(row * steps + step) * units :][:units], states[row, 0])
+            copy(outputs[(row * steps + step) * units :][:units], states[row, 0])
         first += len(rows)
 
 
@@ -270,7 +264,7 @@ def _recur_back(_: Any, given: Any) -> None:
     inner = own if gates == _GRU else driven
     if (tokens and not (len(driven) and len(inner))) or (batch and not len(by_initial)):
         return  # memory has run out
-    _copy(by_initial, by_final.reshape(-1))
+    copy(by_initial, by_final.reshape(-1))
     by_states = by_initial.reshape(batch, count, units)
     saved = memory.reshape(tokens, _SAVED, units)
     by_driven, by_inner = driven.reshape(tokens, gates, units), inner.reshape(tokens, gates, units)

@@ -5,17 +5,14 @@ oneDNN compiles each convolution anew for every size of batch, and copies it int
 
 import dataclasses
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tff_fedopt.backends.threads.kernels import frames, gathered, winograd
+from tff_fedopt.backends.threads.kernels import frames, gathered, lanes, winograd
 from tff_fedopt.backends.threads.kernels.frames import Axis
-from tff_fedopt.backends.threads.kernels.lanes import load, store
-from tff_fedopt.backends.threads.kernels.vectors import LANES
 from tff_fedopt.support.internals import c_api
 from tff_fedopt.support.internals.numba_cache import borrowing
 
@@ -45,7 +42,7 @@ class Convolution:
 
     def by_images(self, kernel: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
         sides, strides = zip(*((axis.inputs, axis.stride) for axis in self.axes), strict=True)
-        pixels, taps = _numbered(*sides), _numbered(*kernel.shape[:2])
+        pixels, taps = frames.numbered(*sides), frames.numbered(*kernel.shape[:2])
         by_tap = tf.reshape(kernel, [taps.size, self.channels, -1])
         parts, places = [], []
         for (y, (down, rows)), (x, (across, columns)) in itertools.product(
@@ -78,10 +75,6 @@ class Convolution:
         )[0]
 
 
-def _numbered(*shape: int) -> np.ndarray:
-    return np.arange(math.prod(shape)).reshape(shape)
-
-
 @c_api.op
 def _windows(_: Any, given: Any) -> None:
     frame, starts, offsets, images = frames.read(given)
@@ -97,6 +90,7 @@ def _windows(_: Any, given: Any) -> None:
     borders = frames.room_for(together, frame, images)
     room = gathered.room_for_blocks(0 if is_depthwise else len(right), width)
     zeros = gathered.repeated(np.zeros(width, np.float32))
+    rows, columns = gathered.of(right[: max(len(pixels), len(offsets))], np.bool_(False))[1:]
     flat = c_api.result(given, 0, (len(offsets) if is_transposed else count * area, width))
     if not len(flat):
         return None
@@ -115,7 +109,7 @@ def _windows(_: Any, given: Any) -> None:
         if is_depthwise:
             gathered.multiply_by_column(total, base, left, terms)
         else:
-            factor = gathered.of(terms, np.bool_(False))
+            factor = terms.reshape(-1), rows[: len(terms)], columns
             gathered.multiply(total, base, np.float32(1), left, factor, room)
 
 
@@ -124,8 +118,7 @@ def _put(images: Any, area: int, places: Any, rows: Any) -> None:
     for image in range(len(images) // area):
         for index in range(len(places)):
             target, source = image * area + places[index], image * len(places) + index
-            for column in range(0, rows.shape[1], LANES):
-                store(images, (target, column), load(rows, (source, column)))
+            lanes.copy(images[target], rows[source])
 
 
 @c_api.op

@@ -90,7 +90,7 @@ class Tiled:
         """From a matrix of weights for each tap to one for each point, or back."""
         down, across = (axis.taps - axis.taps.min() for axis in self.axes)
         # An image's gradient has its taps in reverse.
-        order = [np.argsort(down)[0] * len(across) + np.argsort(across)[0]]
+        order = [down[0] * len(across) + across[0]]
         order += [-len(across) if down[0] else len(across), -1 if across[0] else 1]
         grids = [[self.points, 0, len(self._rules()[1].taps), 1], [len(down) * len(across), *order]]
         return _map_filters(
@@ -103,7 +103,7 @@ class Tiled:
 
     def _product(self, images: tf.Tensor, right: tf.Tensor, *, is_transposed: bool) -> tf.Tensor:
         (height, width), (down, across) = self._covered(), self._tiles()
-        corners = np.arange(height * width).reshape(height, width)[:: down.stride, :: across.stride]
+        corners = frames.numbered(height, width)[:: down.stride, :: across.stride]
         kinds = rules.INPUTS, rules.BY_OUTPUTS if is_transposed else rules.OUTPUTS
         maps = list(map(self._address, kinds))
         sizes = [self.channels, self.points, len(self._rules()[1].taps), height * width, width]

@@ -43,7 +43,7 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
             dropout.draw_faster(loop.inside)
             convolutions.read_in_place(loop.inside)
             contractions.read_in_place(loop.inside)
-            pools.pair_with_gradients(loop.inside)
+            pools.speed_gradients(loop.inside)
             row_reads.read_first(loop.inside)
             scatters.spare_copies(loop)
             products.compile_large(loop.inside, _has_kernels(loop.inside))

@@ -7,10 +7,12 @@ import tensorflow as tf
 
 from tff_fedopt.graphs.editing import Editor
 from tff_fedopt.graphs.nodes import Node
+from tff_fedopt.support.internals.of_tensorflow import OWN_OPS
 
 _FEWEST_PRODUCTS = 300_000  # for one example, in all; fewer do not repay loading Numba
 _OUTPUT = -1
 _PASSING = {"BiasAdd", "Reshape", "Squeeze"}
+_NORMALISING = {f"{OWN_OPS}Normalise", f"{OWN_OPS}NormaliseBack"}
 _ROLES = {  # the method, and where the images, the kernel and the features are among the inputs
     "": ("forward", (0, 1, _OUTPUT)),
     "BackpropInput": ("by_images", (_OUTPUT, 1, 2)),
@@ -50,7 +52,7 @@ def _is_centred(body: Editor, node: Node) -> bool:
     """Whether its values go only to a normalisation's kernel."""
     readers = [reader for reader in body.readers(body.output(node)) if reader.op != "Shape"]
     return bool(readers) and all(
-        _is_centred(body, reader) if reader.op in _PASSING else "Normalise" in reader.op
+        _is_centred(body, reader) if reader.op in _PASSING else reader.op in _NORMALISING
         for reader in readers
     )
 

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tff_fedopt.graphs import nodes
 from tff_fedopt.graphs.editing import Editor
 from tff_fedopt.graphs.nodes import Node
-from tff_fedopt.support.internals.of_tensorflow import MUST_COMPILE
+from tff_fedopt.support.internals.of_tensorflow import MUST_COMPILE, create_op
 
 _ELEMENTWISE = {
     *("Abs", "AddV2", "DivNoNan", "Maximum", "Minimum", "Mul", "Neg"),
@@ -82,7 +82,7 @@ def _replace(chain: list[Node], editor: Editor) -> Any:
         known = dict(zip(inputs, arguments, strict=True))
         for name, node in made_here.items():
             operands = [known[source] for source in node.input]
-            (known[name],) = nodes.create_op(node.op, operands, nodes.public_attrs(node)).outputs
+            (known[name],) = create_op(node.op, operands, nodes.public_attrs(node)).outputs
         return [known[name] for name in outputs]
 
     function = fused.get_concrete_function(*[tf.TensorSpec(None)] * len(inputs)).function_def

@@ -17,6 +17,7 @@ from jax import lax
 
 from tff_fedopt.backends.xla.lowering.static import listed
 from tff_fedopt.support import checks
+from tff_fedopt.support.internals.of_tensorflow import POOLING_TIE
 
 SWITCH, FILTER_GRADIENTS = "TFF_FEDOPT_FILTER_GRADIENT", ("patches", "convolution")
 """Over a chunk of clients, the latter is a grouped convolution whose window is the whole image."""
@@ -92,7 +93,7 @@ def _depthwise(attrs: Any, x: Any, kernel: Any, *, by_patches: bool = False) -> 
 
 
 def _max_pool(attrs: Any, x: Any) -> Any:
-    """The first of equal values wins, and takes the gradient, as in TensorFlow."""
+    """The first of equal values wins, and takes the gradient, as in TensorFlow's 2-D op."""
     window = _Window(attrs, x)
     lowest = -np.inf if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype).min
     if math.prod(window.size) > _MOST_SHIFTS:
@@ -136,6 +137,17 @@ def _max_pool_gradient(attrs: Any, x: Any, _: Any, dy: Any) -> Any:
     return pullback(functools.partial(_max_pool, attrs), x, dy)
 
 
+def _volume_pool_gradient(attrs: Any, x: Any, y: Any, dy: Any) -> Any:
+    def sum_of_maxima(values: Any) -> Any:
+        window, total = _Window(attrs, values), 0
+        for seen, value in zip(_Window(attrs, x).shifted(-np.inf), window.shifted(0), strict=True):
+            is_maximum = jnp.abs(window.restored(seen) - y) < POOLING_TIE
+            total += jnp.where(is_maximum, window.restored(value), 0)
+        return total
+
+    return pullback(sum_of_maxima, x, dy)
+
+
 def _average_pool_gradient(attrs: Any, shape: Any, dy: Any) -> Any:
     zeros = jnp.zeros(listed(shape), dy.dtype)
     return pullback(functools.partial(_average_pool, attrs), zeros, dy)
@@ -146,7 +158,8 @@ OPS: dict[str, Callable[..., Any]] = {
     **_with_gradients("Conv3D", _convolution, "V2"),
     **_with_gradients("DepthwiseConv2dNative", _depthwise),
     **dict.fromkeys(["MaxPool", "MaxPool3D"], _max_pool),
-    **dict.fromkeys(["MaxPoolGrad", "MaxPool3DGrad"], _max_pool_gradient),
+    "MaxPoolGrad": _max_pool_gradient,
+    "MaxPool3DGrad": _volume_pool_gradient,
     **dict.fromkeys(["AvgPool", "AvgPool3D"], _average_pool),
     **dict.fromkeys(["AvgPoolGrad", "AvgPool3DGrad"], _average_pool_gradient),
 }
