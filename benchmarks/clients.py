@@ -5,7 +5,6 @@ import workloads as W
 
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.data.clients import ArrayClients
-from tff_fedopt.support import aligned
 
 
 def clients_of(w):
@@ -13,7 +12,6 @@ def clients_of(w):
     arrays = [
         np.concatenate(c, dtype=np.int32 if c[0].dtype == np.int64 else None) for c in columns
     ]
-    arrays = list(map(aligned.read_only, arrays))  # once, though an autoencoder has it as x and y
     x = tuple(arrays[:2]) if w.name == "so_tag" else arrays[0]
     owners = np.repeat(np.arange(W.POOL), w.sizes())
     clients = ArrayClients.grouped(range(W.POOL), owners, (x, arrays[-1]), np.arange(len(owners)))

@@ -192,6 +192,13 @@ def nested_layers(k):
     return body
 
 
+def frames(k):
+    """The second and third inner layers look at the batch, and so at one step at a time."""
+    each = k.Sequential([k.layers.Conv2D(3, 2, activation="tanh"), k.layers.MaxPooling2D(2, 1)])
+    centred = k.layers.Dense(3, lambda x: x - tf.reduce_mean(x, 0))
+    return list(map(k.layers.TimeDistributed, (each, centred, k.layers.BatchNormalization())))
+
+
 SAME, EACH_STEP, MASKED = {"padding": "same"}, {"return_sequences": True}, {"mask_zero": True}
 MIX = "Dense", 3  # gives the layers after it a gradient to pass back
 CASES = {
@@ -269,11 +276,19 @@ CASES = {
     "simple_rnn": layers(SERIES, MIX, ("SimpleRNN", 3)),
     "lstm": layers(SERIES, ("LSTM", 3, EACH_STEP), ("LSTM", 2, {"go_backwards": True})),
     "gru": layers(SERIES, MIX, ("GRU", 3)),
+    "relu_recurrences": layers(
+        SERIES, *((name, 9, "relu", EACH_STEP) for name in ("LSTM", "GRU", "SimpleRNN"))
+    ),
+    "recurrent_dropout": layers(
+        TOKENS, ("Embedding", 9, 3, MASKED),
+        *((name, 9, EACH_STEP | {"recurrent_dropout": 1e-9}) for name in ("LSTM", "GRU")),
+    ),
     "recurrences": Case(recurrences, TOKENS),
     "nested_layers": Case(nested_layers, (3, 4, 2), metrics=lambda k: []),
     "cells": Case(lambda k: [k.layers.RNN([k.layers.GRUCell(3), k.layers.LSTMCell(2)])], SERIES),
     "conv_lstm": layers((3, 4, 2), ("ConvLSTM1D", 2, 2)),
     "time_distributed": Case(lambda k: [k.layers.TimeDistributed(k.layers.Dense(2))], SERIES),
+    "frames": Case(frames, VOLUME),
     "masking": layers(SERIES, "Masking", MIX, "GlobalAveragePooling1D"),
     "embedding": layers(TOKENS, ("Embedding", 9, 3)),
     "masked_mean": layers(TOKENS, ("Embedding", 9, 3, MASKED), "GlobalAveragePooling1D"),

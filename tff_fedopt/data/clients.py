@@ -91,7 +91,9 @@ class ArrayClients(Clients):
             place = aligned.empty((len(rows), *array.shape[1:]), array.dtype)
             return array.take(rows, 0, place, mode="clip")  # the default mode makes a second copy
 
-        taken = tree.map_structure(take, arrays)
+        distinct = {id(array): array for array in tree.flatten(arrays)}  # y may be x itself
+        copies = {key: take(array) for key, array in distinct.items()}
+        taken = tree.map_structure(lambda array: copies[id(array)], arrays)
         return cls([ids[client] for client in present], sizes.tolist(), taken)
 
     def examples(self, client: int, limit: int | None = None) -> Any:

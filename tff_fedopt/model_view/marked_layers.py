@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras import layers
 
 from tff_fedopt.graphs import marks
+from tff_fedopt.model_view import time_distributed
 from tff_fedopt.support.internals import of_keras
 from tff_fedopt.support.tensors import Tensors
 
@@ -110,13 +111,13 @@ def _recurring(
     cell, real = layer.cell, tf.nest.flatten(mask)[0]
     has_usual_gates = isinstance(layer, layers.SimpleRNN) or (
         cell.recurrent_activation is keras.activations.sigmoid
-        and (getattr(cell, "reset_after", True) and cell.implementation == 2)
+        and getattr(cell, "reset_after", True)
     )
     if not (
         _is_dense(sequences, 3)
         and (real is None or real.shape.rank == 2)
-        and (cell.activation is keras.activations.tanh and cell.use_bias and has_usual_gates)
-        and not (cell.recurrent_dropout or cell.activity_regularizer or layer.unroll)
+        and (cell.activation in _SQUASHINGS and cell.use_bias and has_usual_gates)
+        and not (cell.activity_regularizer or layer.unroll)
     ):
         return loop(sequences, initial_state, mask, training)
 
@@ -124,9 +125,11 @@ def _recurring(
         last, outputs, final = loop(x, list(states), mask, training)
         return [outputs if layer.return_sequences else last, *final]
 
-    kept = cell.get_dropout_mask(sequences[:, 0]) if training and cell.dropout else None
-    optional = {"real": real, "kept": kept}
-    given = {name: tf.convert_to_tensor(x) for name, x in optional.items() if x is not None}
+    given = {} if real is None else {"real": tf.convert_to_tensor(real)}
+    if training and cell.dropout:
+        given["kept"] = _by_gate(cell.get_dropout_mask(sequences[:, 0]))
+    if training and cell.recurrent_dropout:
+        given["recalled"] = _by_gate(cell.get_recurrent_dropout_mask(initial_state[0]))
     output, *states = _marked(
         "recurrence",
         compute,
@@ -137,17 +140,24 @@ def _recurring(
         backwards=bool(layer.go_backwards),
         every_step=bool(layer.return_sequences),
         zero_when_masked=bool(layer.zero_output_for_mask),
+        is_relu=cell.activation is keras.activations.relu,
     )
     return output, output, states
+
+
+def _by_gate(masks: Any) -> tf.Tensor:
+    return tf.stack(tf.nest.flatten(masks), 1)
 
 
 _METHODS: dict[type, tuple[str, Callable[..., Any]]] = {
     layers.BatchNormalization: ("call", _normalising),
     layers.GroupNormalization: ("call", _normalising),
     layers.LayerNormalization: ("call", _normalising),
+    layers.TimeDistributed: ("call", time_distributed.at_once),
     layers.LSTM: ("inner_loop", _recurring),
     layers.GRU: ("inner_loop", _recurring),
     layers.SimpleRNN: ("inner_loop", _recurring),
 }
+_SQUASHINGS = keras.activations.tanh, keras.activations.relu
 _ACTIVATIONS = keras.activations.gelu, keras.activations.silu
 _ACTIVATED = layers.Activation, layers.Dense, layers.EinsumDense, layers.Conv1D, layers.Conv2D

@@ -70,6 +70,7 @@ def pairs(least, most):
 @example((16, 16), (3, 3), (2, 3), 1, True, False)  # two images, and then one
 @example((9, 9), (3, 3), (11, 1), 2, True, True)
 @example((6, 6), (3, 3), (88, 1), 1, True, True)  # several tiles of channels
+@example((5, 4), (3, 2), (24, 3), 2, True, True)  # several filters for each channel
 @example((0, 0), (1, 1), (3, 3), 3, True, False)  # a stride beyond the image
 def test_a_convolution_and_its_gradients_are_tensorflows(
     extra, window, widths, step, same, depthwise
@@ -77,7 +78,7 @@ def test_a_convolution_and_its_gradients_are_tensorflows(
     stride, dilation = max(step, 1), 2 if step < 1 and not depthwise else 1
     sides = [(size - 1) * dilation + 1 + more for size, more in zip(window, extra, strict=True)]
     images, kernel = normal(
-        (3, *sides, widths[0]), (*window, widths[0], 1 if depthwise else widths[1])
+        (3, *sides, widths[0]), (*window, widths[0], widths[1] % 4 or 1 if depthwise else widths[1])
     )
     op = tf.raw_ops.DepthwiseConv2dNative if depthwise else tf.raw_ops.Conv2D
     options = {"strides": [1, stride, stride, 1], "dilations": [1, dilation, dilation, 1]}
@@ -261,6 +262,9 @@ def test_kernels_take_the_place_of_ordinary_layers_and_keep_their_dropout(monkey
     def model_fn():
         stack = [keras.Input((5, 4)), keras.layers.GRU(20, dropout=0.5, return_sequences=True)]
         stack += [keras.layers.SimpleRNN(21, dropout=0.5, return_sequences=True, go_backwards=True)]
+        both = {"dropout": 0.3, "recurrent_dropout": 0.4, "return_sequences": True}
+        stack += [keras.layers.LSTM(11, **both), keras.layers.GRU(9, "relu", **both)]
+        stack += [keras.layers.SimpleRNN(10, **both), keras.layers.LSTM(7, **both | {"dropout": 0})]
         stack += [keras.layers.Dense(400, "gelu"), keras.layers.Activation("swish")]
         stack += [keras.layers.LayerNormalization()]
         model, loss = keras.Sequential(stack), keras.losses.MeanSquaredError()

@@ -107,3 +107,14 @@ def tanh(_: Any, vector: Any) -> Any:
         return code.fmul(sign, code.fdiv(less_one, code.fadd(less_one, VECTOR(2.0))))
 
     return _LANES(_LANES), generate
+
+
+@vectors.intrinsic
+def where_positive(_: Any, test: Any, value: Any) -> Any:
+    """`value`, but zero where `test <= 0`."""
+
+    def generate(context: Any, code: ir.IRBuilder, signature: Any, values: Any) -> Any:
+        test, value = _operands(context, code, signature, values)
+        return code.select(code.fcmp_ordered("<=", test, VECTOR(None)), VECTOR(None), value)
+
+    return _LANES(_LANES, value), generate

@@ -5,6 +5,7 @@ oneDNN compiles each convolution anew for every size of batch, and copies it int
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from tff_fedopt.support.internals.numba_cache import borrowing
 
 _PIXELS, _DEPTHWISE_PIXELS = 576, 64
 """Of the images taken at once: enough to repay packing the filters, and few to stay in a cache."""
+_COPIED_CHANNELS = 16  # at once
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +75,38 @@ class Convolution:
             c_api.reason(frames.MISFIT),
             results=[[None, self.filters]],
         )[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class Multiplied:
+    """A depthwise convolution with `count` filters for each channel, as one on as many copies."""
+
+    single: Convolution
+    count: int
+
+    def forward(self, images: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return self.single.forward(self._copied(images), kernel)
+
+    def by_kernel(self, images: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+        found = self.single.by_kernel(self._copied(images), upstream)
+        return tf.reshape(found, [*found.shape[:2], -1, self.count])
+
+    def by_images(self, kernel: tf.Tensor, upstream: tf.Tensor) -> tf.Tensor:
+        found = self.single.by_images(kernel, upstream)
+        total = _in_runs(found, self._copier().T)
+        return tf.reshape(total, [-1, *found.shape[1:3], self.single.channels // self.count])
+
+    def _copier(self) -> np.ndarray:
+        """A product with it is several times faster than TensorFlow's gathers and short sums."""
+        run = math.gcd(self.single.channels // self.count, _COPIED_CHANNELS)
+        return np.eye(run, dtype=np.float32).repeat(self.count, 1)
+
+    def _copied(self, images: tf.Tensor) -> tf.Tensor:
+        return _in_runs(images, self._copier())
+
+
+def _in_runs(values: tf.Tensor, matrix: np.ndarray) -> tf.Tensor:
+    return tf.reshape(values, [-1, len(matrix)]) @ matrix
 
 
 @c_api.op

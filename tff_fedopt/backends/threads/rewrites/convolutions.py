@@ -69,14 +69,12 @@ def _shapes(body: Editor, node: Node) -> list[tf.TensorShape] | None:
     is_sized = all(shape.num_elements() for shape in (images[1:], kernel, out[1:]))
     if not (is_plain and is_sized and attr["padding"].s != b"EXPLICIT"):
         return None
-    return (
-        shapes if images[3] == kernel[2] and (kernel[3] == 1 or not _is_depthwise(node)) else None
-    )
+    return shapes if images[3] == kernel[2] else None
 
 
 def _convolution(node: Node, images: Any, kernel: Any, out: Any, *, is_local: bool) -> Any:
     from tff_fedopt.backends.threads.kernels.frames import Axis
-    from tff_fedopt.backends.threads.kernels.windows import Convolution
+    from tff_fedopt.backends.threads.kernels.windows import Convolution, Multiplied
 
     axes = []
     for side in (1, 2):
@@ -84,4 +82,6 @@ def _convolution(node: Node, images: Any, kernel: Any, out: Any, *, is_local: bo
         taps = np.arange(kernel[side - 1]) * (node.attr["dilations"].list.i or [1] * 4)[side]
         padding = max(0, (out[side] - 1) * stride + taps[-1] + 1 - images[side])
         axes.append(Axis(images[side], out[side], stride, taps - padding // 2))
+    if _is_depthwise(node) and kernel[3] > 1:
+        return Multiplied(Convolution(axes, out[3], out[3], True, is_local), kernel[3])
     return Convolution(axes, images[3], out[3], _is_depthwise(node), is_local)
