@@ -109,8 +109,17 @@ def numbers(results):
 
 def use_every_kernel(monkeypatch):
     """Also on models too small to repay it."""
-    from tff_fedopt.backends.threads.rewrites import contractions, convolutions, layers
+    from tff_fedopt.backends.threads.rewrites import (
+        contractions,
+        convolutions,
+        dropout,
+        layers,
+        products,
+    )
 
+    monkeypatch.setattr(dropout, "_FEWEST_NUMBERS", 1)
+    monkeypatch.setattr(products, "_FEWEST_WEIGHTS", 1)
+    monkeypatch.setattr(products, "_NARROWEST", 1)
     monkeypatch.setattr(contractions, "_FEWEST_NUMBERS", 1)
     monkeypatch.setattr(convolutions, "_FEWEST_PRODUCTS", 0)
     monkeypatch.setattr(layers, "_FEWEST_NUMBERS", 1)

@@ -27,8 +27,10 @@ def multiply_add(
 ) -> tf.Tensor:
     """`base + scale * (left @ right)`, or minus. `base` is a row, or a whole matrix."""
     shape = left.shape[int(transposes[0])], right.shape[1 - transposes[1]]
+    if base is None:  # in a loop's gradient, widths are often unknown
+        base = tf.zeros([shape[1] or tf.shape(right)[1 - transposes[1]]])
     return _product(
-        tf.zeros(shape[1]) if base is None else base,
+        base,
         left,
         right,
         tf.convert_to_tensor(scale),

@@ -64,12 +64,23 @@ def _is_depthwise(node: Node) -> bool:
 def _shapes(body: Editor, node: Node) -> list[tf.TensorShape] | None:
     """Of the images, the kernel and the features, if the op is of a kind that we compute."""
     attr, tensors = node.attr, [*node.input, body.output(node)]
-    images, kernel, out = shapes = [body.spec(tensors[place]).shape for place in _OPS[node.op][1]]
+    images, kernel = (body.spec(tensors[place]).shape for place in _OPS[node.op][1][:2])
     is_plain = attr["T"].type == tf.float32.as_datatype_enum and attr["data_format"].s == b"NHWC"
-    is_sized = all(shape.num_elements() for shape in (images[1:], kernel, out[1:]))
-    if not (is_plain and is_sized and attr["padding"].s != b"EXPLICIT"):
+    is_sized = all(shape.num_elements() for shape in (images[1:], kernel))
+    if not (is_plain and is_sized and attr["padding"].s != b"EXPLICIT" and images[3] == kernel[2]):
         return None
-    return shapes if images[3] == kernel[2] else None
+    # In a loop's gradient, TensorFlow does not know the features' shape.
+    sides = [
+        images[side] - _taps(node, kernel, side)[-1] * (attr["padding"].s == b"VALID")
+        for side in (1, 2)
+    ]
+    counts = -(-np.array(sides) // attr["strides"].list.i[1:3])
+    filters = kernel[3] * (kernel[2] if _is_depthwise(node) else 1)
+    return [images, kernel, tf.TensorShape([None, *counts, filters])] if min(counts) > 0 else None
+
+
+def _taps(node: Node, kernel: tf.TensorShape, side: int) -> np.ndarray:
+    return np.arange(kernel[side - 1]) * (node.attr["dilations"].list.i or [1] * 4)[side]
 
 
 def _convolution(node: Node, images: Any, kernel: Any, out: Any, *, is_local: bool) -> Any:
@@ -78,8 +89,7 @@ def _convolution(node: Node, images: Any, kernel: Any, out: Any, *, is_local: bo
 
     axes = []
     for side in (1, 2):
-        stride = node.attr["strides"].list.i[side]
-        taps = np.arange(kernel[side - 1]) * (node.attr["dilations"].list.i or [1] * 4)[side]
+        stride, taps = node.attr["strides"].list.i[side], _taps(node, kernel, side)
         padding = max(0, (out[side] - 1) * stride + taps[-1] + 1 - images[side])
         axes.append(Axis(images[side], out[side], stride, taps - padding // 2))
     if _is_depthwise(node) and kernel[3] > 1:
