@@ -130,13 +130,22 @@ def recurrences(k):
     """Masks have gaps and may begin a sequence. Widths are not whole vector registers."""
 
     def body(tokens):
-        real, x = k.ops.not_equal(tokens % 3, 0), k.layers.Embedding(9, 3)(tokens)
+        real, x = tokens % 3 > 0, k.layers.Embedding(9, 3)(tokens)
         start = [k.layers.Dense(19)(x[:, 0]) for _ in "hc"]
         lstm = k.layers.LSTM(19, return_state=True, go_backwards=True, **EACH_STEP)
         gru = k.layers.GRU(19, return_state=True, zero_output_for_mask=True)
         parts = [*lstm(x, start, mask=real), *gru(x, start[0], mask=real)]
         parts += [k.layers.LSTM(2)(x, mask=real), k.layers.GRU(5, **EACH_STEP)(x)]
         return k.layers.Concatenate()([k.layers.Flatten()(part) for part in parts])
+
+    return body
+
+
+def encoder_and_decoder(k):
+    def body(tokens):
+        x = k.layers.Embedding(9, 3, **MASKED)(tokens)
+        _, *states = k.layers.Bidirectional(k.layers.LSTM(4, return_state=True))(x)
+        return k.layers.Bidirectional(k.layers.LSTM(4, **EACH_STEP))(x, initial_state=states)
 
     return body
 
@@ -283,6 +292,7 @@ CASES = {
         TOKENS, ("Embedding", 9, 3, MASKED),
         *((name, 9, EACH_STEP | {"recurrent_dropout": 1e-9}) for name in ("LSTM", "GRU")),
     ),
+    "bidirectional_states": Case(encoder_and_decoder, TOKENS),
     "recurrences": Case(recurrences, TOKENS),
     "nested_layers": Case(nested_layers, (3, 4, 2), metrics=lambda k: []),
     "cells": Case(lambda k: [k.layers.RNN([k.layers.GRUCell(3), k.layers.LSTMCell(2)])], SERIES),
@@ -346,5 +356,7 @@ KERAS_2 = [
     *("one_feature", "activity_regulariser", "add_loss", "constraints", "float16", "batch_norm"),
     *("image_batch_norm", "spectral_norm", "dilated_2d", "borders_2d", "rotation", "contrast"),
     *("gru", "lstm", "masked_loss", "multi_hot", "softmax_function", "top_k", "ignore_class"),
-    *("mean_iou", "binary"),
+    *("mean_iou", "binary", "recurrences", "masked_simple_rnn", "relu_recurrences"),
+    *("masked_gru", "normalisations", "tiled_conv", "recurrent_dropout", "cells", "conv_lstm"),
+    *("activations", "bidirectional_states"),
 ]

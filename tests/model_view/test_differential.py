@@ -28,6 +28,7 @@ FOR_KERNELS = [
 ]
 WAYS = "threads", "xla", "threads with every kernel", "threads without rewrites"
 RUNS = [(*case, WAYS[:2]) for case in SAMPLE] + [(n, "keras_3", WAYS[2:3]) for n in FOR_KERNELS]
+RUNS += [(name, "keras_2", WAYS[2:3]) for name in ("recurrences", "cells")]
 SIZES, BATCH, RATE = (11, 4, 7), 4, 0.05
 
 

@@ -178,7 +178,7 @@ def test_keras_calls_the_method_that_we_put_on_a_nested_layer(name):
     outer, x = keras.layers.Bidirectional(keras.layers.GRU(1)), np.ones((1, 1, 1))
     outer.build(x.shape)
     inner = next(n for n in of_keras.layers_within(outer) if isinstance(n, keras.layers.GRU))
-    replaced = of_keras.method_replaced(inner, name, lambda *_, **__: 1 / 0)
+    replaced = of_keras.replaced(inner, **{name: lambda *_, **__: 1 / 0})
     with replaced, pytest.raises(ZeroDivisionError):
         outer(x)
     assert outer(x).shape == (1, 2)

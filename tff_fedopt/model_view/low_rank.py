@@ -18,7 +18,7 @@ def factored(model: Any) -> Iterator[None]:
             product = _product_of(layer)
             if product and layer.lora_enabled and layer.dtype_policy.name == "float32":
                 call = functools.partial(_call, layer, product)
-                stack.enter_context(of_keras.method_replaced(layer, "call", call))
+                stack.enter_context(of_keras.replaced(layer, call=call))
         yield
 
 

@@ -1,4 +1,4 @@
-"""Marks Keras 3's normalisations, recurrences, GELU and SiLU. Their own code runs."""
+"""Marks Keras's normalisations, recurrences, GELU and SiLU. Their own code runs."""
 
 import contextlib
 import functools
@@ -14,6 +14,8 @@ from tff_fedopt.model_view import time_distributed
 from tff_fedopt.support.internals import of_keras
 from tff_fedopt.support.tensors import Tensors
 
+_layers_2 = tf.keras.layers
+
 
 @contextlib.contextmanager
 def marking(model: Any) -> Iterator[None]:
@@ -23,36 +25,43 @@ def marking(model: Any) -> Iterator[None]:
             if type(layer) in _METHODS and _is_plain(layer):
                 name, wrapper = _METHODS[type(layer)]
                 method = functools.partial(wrapper, layer, getattr(layer, name))
-                stack.enter_context(of_keras.method_replaced(layer, name, method))
-            if type(layer) in _ACTIVATED and _is_plain(layer) and layer.activation in _ACTIVATIONS:
+                stack.enter_context(of_keras.replaced(layer, **{name: method}))
+            is_activated = type(layer) in _ACTIVATED and _is_plain(layer)
+            if is_activated and _name_of(layer.activation) in ("gelu", "silu"):
                 method = functools.partial(_activating, layer.activation)
-                stack.enter_context(of_keras.method_replaced(layer, "activation", method))
+                stack.enter_context(of_keras.replaced(layer, activation=method))
         yield
 
 
 def _is_plain(layer: Any) -> bool:
-    return layer.built and layer.dtype_policy.name == "float32"
+    return layer.built and layer.compute_dtype == layer.variable_dtype == "float32"
+
+
+def _name_of(activation: Any) -> str | None:
+    return next((name for name, known in _ACTIVATIONS if activation is known), None)
 
 
 def _marked(
     kind: str,
     compute: Callable[..., Tensors],
     inputs: Tensors,
-    weights: Sequence[Any],
+    owner: Any,
+    weights: Sequence[str],
     constants: Tensors,
     statistics: Sequence[Any] = (),
     **settings: Any,
 ) -> Tensors:
-    """The arguments are `inputs`, `weights`, `constants` and `statistics`, which it also gives."""
+    """It takes `inputs`, `owner`'s `weights`, `constants` and `statistics`, which it also gives."""
     before = list(map(tf.convert_to_tensor, statistics))
 
     def pure(*tensors: tf.Tensor) -> Tensors:
-        values = zip([*weights, *statistics], [*tensors[len(inputs) :], *before], strict=True)
-        with keras.StatelessScope(list(values)) as scope:
+        values = dict(zip(weights, tensors[len(inputs) :], strict=True))
+        scope = keras.StatelessScope(list(zip(statistics, before, strict=True)))
+        with scope, of_keras.replaced(owner, **values):
             results = compute(*tensors[: len(inputs)])
         return [*results, *(tf.stop_gradient(scope.get_current_value(s)) for s in statistics)]
 
-    given = list(map(tf.convert_to_tensor, [*inputs, *weights]))
+    given = list(map(tf.convert_to_tensor, [*inputs, *(getattr(owner, n) for n in weights)]))
     results = marks.marked(kind, pure, given, [*constants, *before], **settings)
     for statistic, value in zip(statistics, results[len(results) - len(statistics) :], strict=True):
         statistic.assign(value)
@@ -78,11 +87,11 @@ def _normalising(layer: Any, call: Callable[..., Any], inputs: Any, **options: A
                 "statistics": statistics,
                 "momentum": float(layer.momentum),
             }
-        case layers.GroupNormalization():
-            is_plain &= layer.axis == -1
+        case layers.GroupNormalization() | _layers_2.GroupNormalization():
+            is_plain &= layer.axis == -1 and options.get("mask") is None
             settings = {"over": "example", "groups": int(layer.groups)}
         case _:
-            is_plain &= not layer.rms_scaling
+            is_plain &= not getattr(layer, "rms_scaling", False)
             settings = {"over": "position", "groups": 1}
     if not is_plain:
         return call(inputs, **options)
@@ -90,14 +99,14 @@ def _normalising(layer: Any, call: Callable[..., Any], inputs: Any, **options: A
     def compute(x: tf.Tensor) -> Tensors:
         return [call(x, **options)]
 
-    weights, epsilon = [layer.gamma, layer.beta], float(layer.epsilon)
-    return _marked("normalisation", compute, [inputs], weights, [], epsilon=epsilon, **settings)[0]
+    settings["epsilon"] = float(layer.epsilon)
+    return _marked("normalisation", compute, [inputs], layer, ["gamma", "beta"], [], **settings)[0]
 
 
 def _activating(function: Callable[[Any], Any], x: Any) -> Any:
     if not _is_dense(x, 2):
         return function(x)
-    return _marked("activation", lambda x: [function(x)], [x], [], [], name=function.__name__)[0]
+    return marks.marked("activation", lambda x: [function(x)], [x], [], name=_name_of(function))[0]
 
 
 def _recurring(
@@ -109,55 +118,94 @@ def _recurring(
     training: Any = False,
 ) -> Any:
     cell, real = layer.cell, tf.nest.flatten(mask)[0]
-    has_usual_gates = isinstance(layer, layers.SimpleRNN) or (
-        cell.recurrent_activation is keras.activations.sigmoid
-        and getattr(cell, "reset_after", True)
-    )
-    if not (
-        _is_dense(sequences, 3)
-        and (real is None or real.shape.rank == 2)
-        and (cell.activation in _SQUASHINGS and cell.use_bias and has_usual_gates)
-        and not (cell.activity_regularizer or layer.unroll)
-    ):
+    if not _is_usual(layer, sequences, real):
         return loop(sequences, initial_state, mask, training)
 
     def compute(x: tf.Tensor, *states: tf.Tensor) -> Tensors:
         last, outputs, final = loop(x, list(states), mask, training)
         return [outputs if layer.return_sequences else last, *final]
 
-    given = {} if real is None else {"real": tf.convert_to_tensor(real)}
+    dropouts = {}
     if training and cell.dropout:
-        given["kept"] = _by_gate(cell.get_dropout_mask(sequences[:, 0]))
+        dropouts["kept"] = cell.get_dropout_mask(sequences[:, 0])
     if training and cell.recurrent_dropout:
-        given["recalled"] = _by_gate(cell.get_recurrent_dropout_mask(initial_state[0]))
-    output, *states = _marked(
+        dropouts["recalled"] = cell.get_recurrent_dropout_mask(initial_state[0])
+    by_gate = {name: tf.stack(tf.nest.flatten(masks), 1) for name, masks in dropouts.items()}
+    output, *states = _recurrence(layer, compute, [sequences, *initial_state], real, **by_gate)
+    return output, output, states
+
+
+def _recurring_2(
+    layer: Any,
+    call: Callable[..., Any],
+    inputs: Any,
+    mask: Any = None,
+    training: Any = None,
+    initial_state: Any = None,
+) -> Any:
+    """Keras 2 draws a layer's dropout within its call, where a kernel cannot be given it."""
+    sequences, *states = inputs if isinstance(inputs, list) else [inputs]
+    real, drops = tf.nest.flatten(mask)[0], layer.dropout or layer.recurrent_dropout
+    is_special = layer.stateful or layer.time_major or (drops and training is not False)
+    if is_special or not _is_usual(layer, sequences, real):
+        return call(inputs, mask, training, initial_state)
+
+    def compute(x: tf.Tensor, *states: tf.Tensor) -> Tensors:
+        with of_keras.replaced(layer, return_state=True):
+            return call(x, real, training, list(states))
+
+    states = states or initial_state or layer.get_initial_state(sequences)
+    results = _recurrence(layer, compute, [sequences, *states], real)
+    return results if layer.return_state else results[0]
+
+
+def _is_usual(layer: Any, sequences: Any, real: Any) -> bool:
+    cell = layer.cell
+    has_gates = hasattr(cell, "recurrent_activation")
+    return bool(
+        _is_dense(sequences, 3)
+        and (real is None or real.shape.rank == 2)
+        and _name_of(cell.activation) in ("tanh", "relu")
+        and (not has_gates or _name_of(cell.recurrent_activation) == "sigmoid")
+        and (cell.use_bias and getattr(cell, "reset_after", True))
+        and not (cell.activity_regularizer or layer.unroll)
+    )
+
+
+def _recurrence(
+    layer: Any, compute: Callable[..., Tensors], inputs: Tensors, real: Any, **dropouts: tf.Tensor
+) -> Tensors:
+    given = dropouts if real is None else dropouts | {"real": tf.convert_to_tensor(real)}
+    return _marked(
         "recurrence",
         compute,
-        [sequences, *initial_state],
-        [cell.kernel, cell.recurrent_kernel, cell.bias],
+        inputs,
+        layer.cell,
+        ["kernel", "recurrent_kernel", "bias"],
         list(given.values()),
         constants_are=list(given),
         backwards=bool(layer.go_backwards),
         every_step=bool(layer.return_sequences),
         zero_when_masked=bool(layer.zero_output_for_mask),
-        is_relu=cell.activation is keras.activations.relu,
+        is_relu=_name_of(layer.cell.activation) == "relu",
     )
-    return output, output, states
 
 
-def _by_gate(masks: Any) -> tf.Tensor:
-    return tf.stack(tf.nest.flatten(masks), 1)
+def _of_both(*names: str) -> list[type]:
+    return [getattr(module, name) for module in (layers, _layers_2) for name in names]
 
 
+_RECURRENT = "LSTM", "GRU", "SimpleRNN"
 _METHODS: dict[type, tuple[str, Callable[..., Any]]] = {
-    layers.BatchNormalization: ("call", _normalising),
-    layers.GroupNormalization: ("call", _normalising),
-    layers.LayerNormalization: ("call", _normalising),
+    layers.BatchNormalization: ("call", _normalising),  # Keras 2's is one op already
+    **dict.fromkeys(_of_both("GroupNormalization", "LayerNormalization"), ("call", _normalising)),
     layers.TimeDistributed: ("call", time_distributed.at_once),
-    layers.LSTM: ("inner_loop", _recurring),
-    layers.GRU: ("inner_loop", _recurring),
-    layers.SimpleRNN: ("inner_loop", _recurring),
+    **{getattr(layers, name): ("inner_loop", _recurring) for name in _RECURRENT},
+    **{getattr(_layers_2, name): ("call", _recurring_2) for name in _RECURRENT},
 }
-_SQUASHINGS = keras.activations.tanh, keras.activations.relu
-_ACTIVATIONS = keras.activations.gelu, keras.activations.silu
-_ACTIVATED = layers.Activation, layers.Dense, layers.EinsumDense, layers.Conv1D, layers.Conv2D
+_ACTIVATED = _of_both("Activation", "Dense", "EinsumDense", "Conv1D", "Conv2D")
+_ACTIVATIONS = [
+    (name, module.get(name))
+    for module in (keras.activations, tf.keras.activations)
+    for name in ("gelu", "silu", "tanh", "relu", "sigmoid")
+]

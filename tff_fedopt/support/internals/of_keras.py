@@ -65,14 +65,16 @@ def unmerged_kernel(layer: Any) -> Any:
 
 
 @contextlib.contextmanager
-def method_replaced(layer: Any, name: str, method: Callable[..., Any]) -> Iterator[None]:
-    """For one layer, past Keras's tracking of attributes."""
-    own = vars(layer).get(name)
-    vars(layer)[name] = method
+def replaced(layer: Any, **attributes: Any) -> Iterator[None]:
+    """Methods or weights of one layer, past Keras's tracking of attributes."""
+    own = {name: vars(layer)[name] for name in attributes if name in vars(layer)}
+    vars(layer).update(attributes)
     try:
         yield
     finally:
-        vars(layer).update({name: own}) if own else vars(layer).pop(name)
+        for name in attributes:
+            del vars(layer)[name]
+        vars(layer).update(own)
 
 
 def assign_from_keras_session(variables: Sequence[tf.Variable]) -> None:
