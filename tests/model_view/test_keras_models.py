@@ -209,6 +209,38 @@ def test_initial_weights_do_not_depend_on_who_else_draws_random_numbers():
     helpers.assert_identical(initial(0), initial(3))
 
 
+def test_a_keras_2_model_made_earlier_still_runs():
+    model, (x, y) = network(tf.keras), (*helpers.normal((3, 6)), np.arange(3))
+    model.compile(loss=cross_entropy(tf.keras), metrics=["sparse_categorical_accuracy"])
+    before = model.evaluate(x, y, verbose=0)
+    metrics = [tf.keras.metrics.SparseCategoricalAccuracy]
+    BUILDERS["ours"](
+        lambda: tff_fedopt.from_keras_model(network(tf.keras), model.loss, SPEC, metrics)
+    )
+    assert model.evaluate(x, y, verbose=0) == before
+
+
+def distributed(inner):
+    model = keras.Sequential([keras.Input((None, 4)), keras.layers.TimeDistributed(inner)])
+    spec = (tf.TensorSpec([None, None, 4]),) * 2
+    return tff_fedopt.from_keras_model(model, keras.losses.MeanSquaredError(), spec)
+
+
+@BACKENDS
+def test_time_distributed_takes_every_step_of_a_series_of_any_length(backend):
+    x, y = helpers.normal((3, 5, 4), (3, 5, 4))
+    process = BUILDERS["ours"](lambda: distributed(keras.layers.Dense(4, use_bias=False)))
+    (kernel,) = process.initialize().global_model_weights.trainable
+    result = tff_fedopt.simulate(process, {0: (x, y)}, rounds=1, batch_size=3, backend=backend)
+    gradient = 2 * np.einsum("bti,btj->ij", x, x @ kernel - y) / y.size
+    helpers.assert_close(result.model_weights.trainable, [kernel - 0.1 * gradient])
+
+
+def test_time_distributed_that_keras_would_get_wrong_is_refused():
+    with pytest.raises(InputError, match=r"fixed number of steps.*\(BatchNormalization\)"):
+        BUILDERS["ours"](lambda: distributed(keras.layers.BatchNormalization()))
+
+
 def test_a_weight_that_cannot_train_is_named(caplog):
     def model_fn():
         cut = keras.layers.Lambda(tf.stop_gradient, (3,))

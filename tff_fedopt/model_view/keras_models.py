@@ -9,7 +9,7 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from tff_fedopt.errors import InputError
-from tff_fedopt.model_view import low_rank, marked_layers
+from tff_fedopt.model_view import low_rank, marked_layers, time_distributed
 from tff_fedopt.support.internals import of_keras
 
 MODELS = keras.Model | tf.keras.Model
@@ -181,6 +181,7 @@ class _KerasModel(tff.learning.models.VariableModel):
             of_keras.keras_default_generator(self._unseeded),
             marked_layers.marking(self._model),
             low_rank.factored(self._model),
+            time_distributed.at_once(self._model),
         ):
             return self._model(x, training=training)
 

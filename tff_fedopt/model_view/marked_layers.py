@@ -10,7 +10,6 @@ import tensorflow as tf
 from keras import layers
 
 from tff_fedopt.graphs import marks
-from tff_fedopt.model_view import time_distributed
 from tff_fedopt.support.internals import of_keras
 from tff_fedopt.support.tensors import Tensors
 
@@ -199,7 +198,6 @@ _RECURRENT = "LSTM", "GRU", "SimpleRNN"
 _METHODS: dict[type, tuple[str, Callable[..., Any]]] = {
     layers.BatchNormalization: ("call", _normalising),  # Keras 2's is one op already
     **dict.fromkeys(_of_both("GroupNormalization", "LayerNormalization"), ("call", _normalising)),
-    layers.TimeDistributed: ("call", time_distributed.at_once),
     **{getattr(layers, name): ("inner_loop", _recurring) for name in _RECURRENT},
     **{getattr(_layers_2, name): ("call", _recurring_2) for name in _RECURRENT},
 }

@@ -1,15 +1,19 @@
 """Keras 3's `TimeDistributed` on all steps at once.
 
 Keras calls the inner layer for each step, and each step's gradient is as large as the whole input.
+If the number of steps is unknown, Keras 3.16 takes the size of the batch for it.
 """
 
-from collections.abc import Callable
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras import layers
 
+from tff_fedopt.errors import InputError
 from tff_fedopt.support.internals import of_keras
 
 _WINDOWED = "Conv", "MaxPooling", "AveragePooling", "GlobalMaxPooling", "GlobalAveragePooling"
@@ -22,14 +26,29 @@ _BY_EXAMPLE = {
 }
 
 
-def at_once(layer: Any, call: Callable[..., Any], inputs: Any, **options: Any) -> Any:
+@contextlib.contextmanager
+def at_once(model: Any) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for layer in of_keras.layers_within(model):
+            if type(layer).call is layers.TimeDistributed.call:
+                call = functools.partial(_call, layer, layer.call)
+                stack.enter_context(of_keras.replaced(layer, call=call))
+        yield
+
+
+def _call(layer: Any, call: Callable[..., Any], inputs: Any, **options: Any) -> Any:
     """Gives `call` one step of a longer batch, if no example affects another in the inner layer."""
-    is_sized = tf.is_symbolic_tensor(inputs) and inputs.shape[1:].is_fully_defined()
-    if not (is_sized and all(map(_is_by_example, of_keras.layers_within(layer.layer)))):
+    if not all(map(_is_by_example, of_keras.layers_within(layer.layer))):
+        if inputs.shape[1] is None:
+            raise InputError(
+                f"Layer {layer.name} needs a fixed number of steps in input_spec. Without one, "
+                f"Keras's TimeDistributed({type(layer.layer).__name__}) is wrong in a graph."
+            )
         return call(inputs, **options)
     if (mask := options.get("mask")) is not None:
-        options["mask"] = _regrouped(mask, 1)
-    return _regrouped(call(_regrouped(inputs, 1), **options), inputs.shape[1])
+        options["mask"] = _regrouped(mask, [None, 1], [-1, 1])
+    outputs = call(_regrouped(inputs, [None, 1], [-1, 1]), **options)
+    return _regrouped(outputs, inputs.shape[:2], tf.shape(inputs)[:2])
 
 
 def _is_by_example(layer: Any) -> bool:
@@ -42,6 +61,7 @@ def _is_by_example(layer: Any) -> bool:
     return is_stock and not any(getattr(layer, name, None) for name in shared)
 
 
-def _regrouped(tensor: tf.Tensor, steps: int) -> tf.Tensor:
-    made = tf.reshape(tensor, tf.concat([[-1, steps], tf.shape(tensor)[2:]], 0))
-    return tf.ensure_shape(made, [None, steps, *tensor.shape[2:]])
+def _regrouped(tensor: tf.Tensor, known: Any, sizes: Any) -> tf.Tensor:
+    """With other `sizes` on its first two axes."""
+    made = tf.reshape(tensor, tf.concat([sizes, tf.shape(tensor)[2:]], 0))
+    return tf.ensure_shape(made, [*known, *tensor.shape[2:]])

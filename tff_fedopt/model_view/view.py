@@ -46,6 +46,7 @@ class ModelView:
     """Traces `model_fn` once. Its methods then retrace it, without variables, where called."""
 
     @of_tensorflow.without_stacks()
+    @of_keras.keras_2_restored()
     def __init__(self, model_fn: ModelFn, seed: int = 0):
         checks.seed(seed=seed)
         self._seed, self._loaded = seed, LoadedWeights()
@@ -196,6 +197,7 @@ class ModelView:
         feeds = _cells(variables, [*weights.trainable, *weights.non_trainable, *metric_state])
         return self._replay(self._report, feeds, tf.zeros([2], tf.int64))
 
+    @of_keras.keras_2_restored()
     def finalize(self, report: Mapping[str, Any]) -> collections.OrderedDict[str, Any]:
         return collections.OrderedDict(
             (name, finalizer(report[name])) for name, finalizer in self._finalizers.items()

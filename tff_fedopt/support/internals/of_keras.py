@@ -13,6 +13,8 @@ from keras.src.random import seed_generator
 from keras.src.trainers import compile_utils
 from tensorflow_federated.python.learning.models import keras_utils
 from tf_keras.src import backend as keras_2_backend
+from tf_keras.src.engine import base_layer_v1, training_v1
+from tf_keras.src.utils import version_utils
 
 
 @contextlib.contextmanager
@@ -26,6 +28,19 @@ def keras_seed(seed: int) -> Iterator[None]:
         yield
     finally:
         holder.generator, module["python_random"] = previous
+
+
+@contextlib.contextmanager
+def keras_2_restored() -> Iterator[None]:
+    """A layer made in a graph swaps its class's base, which breaks those that were made eagerly."""
+    bases = {base_layer_v1.Layer: tf.keras.layers.Layer, training_v1.Model: tf.keras.Model}
+    before = {kind for old in bases for kind in old.__subclasses__()}
+    try:
+        yield
+    finally:
+        for old, new in bases.items():
+            for kind in set(old.__subclasses__()) - before:
+                version_utils.swap_class(kind, new, old, use_v2=True)
 
 
 @contextlib.contextmanager

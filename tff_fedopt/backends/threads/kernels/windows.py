@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tff_fedopt.backends.threads.kernels import frames, gathered, lanes, winograd
+from tff_fedopt.backends.threads.kernels.contractions import contract
 from tff_fedopt.backends.threads.kernels.frames import Axis
 from tff_fedopt.support.internals import c_api
 from tff_fedopt.support.internals.numba_cache import borrowing
@@ -56,12 +57,20 @@ class Convolution:
             phase = dataclasses.replace(
                 self, axes=[down, across], channels=self.filters, filters=self.channels
             )
-            parts.append(phase.forward(upstream, tf.transpose(chosen, [0, 2, 1])))
+            parts.append(phase._forward_transposed(upstream, chosen))
         if len(parts) > 1:
             bounds = np.cumsum([0, *map(len, places)])
             tables = (tf.constant(table, tf.int64) for table in (bounds, np.concatenate(places)))
             parts = _interleave(*tables, *parts, results=[[None, self.channels]])
         return tf.reshape(parts[0], [-1, *sides, self.channels])
+
+    def _forward_transposed(self, images: tf.Tensor, by_tap: tf.Tensor) -> tf.Tensor:
+        is_pointwise = all(a.inputs == a.outputs and a.taps.tolist() == [0] for a in self.axes)
+        if self.is_depthwise or not is_pointwise:
+            return self.forward(images, tf.transpose(by_tap, [0, 2, 1]))
+        pixels, weights = (tf.reshape(t, [-1, self.channels]) for t in (images, by_tap))
+        product = contract("pc", "fc", "pf", pixels, weights)
+        return tf.reshape(product, [-1, *(axis.outputs for axis in self.axes), self.filters])
 
     def _product(self, images: tf.Tensor, right: tf.Tensor, *, is_transposed: bool) -> tf.Tensor:
         shapes = self.axes, self.channels, self.filters

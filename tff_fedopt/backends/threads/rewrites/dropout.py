@@ -10,12 +10,14 @@ from tff_fedopt.graphs.nodes import Node
 _FEWEST_NUMBERS = 4000  # for one example; fewer do not repay loading Numba
 
 
-def draw_faster(editor: Editor) -> None:
+def draw_faster(editor: Editor, has_numba: bool) -> None:
     for node in list(editor.nodes):
         if not (seed := _philox_seed(editor, node)):
             continue
         drawn = editor.spec(editor.output(node))
-        if drawn.dtype == tf.float32 and editor.known_size(editor.output(node)) >= _FEWEST_NUMBERS:
+        may_be_large = has_numba and not drawn.shape[1:].is_fully_defined()
+        is_large = may_be_large or editor.known_size(editor.output(node)) >= _FEWEST_NUMBERS
+        if drawn.dtype == tf.float32 and is_large:
             from tff_fedopt.backends.threads.kernels import uniform
 
             draw = functools.partial(uniform.draw, drawn.shape)
