@@ -1,7 +1,10 @@
 """Changing a GraphDef, or a function in its library, in place."""
 
+import collections
+import functools
 import itertools
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,15 +14,33 @@ from tff_fedopt.graphs import nodes
 from tff_fedopt.graphs.nodes import Node
 from tff_fedopt.support.internals.of_tensorflow import INPUT_SHAPES, OUTPUT_SHAPES
 
+_ADDED = re.compile(r"added_\d+/")
+
 
 class Editor:
-    """Tensors are named as nodes' inputs name them. The graph must have its shapes."""
+    """Tensors are named as nodes' inputs name them. The graph must have its shapes.
+
+    A node's inputs may be changed only by `set_inputs`.
+    """
 
     def __init__(self, owner: Any):
         self._function: Any = owner if hasattr(owner, "signature") else None
         self.nodes = owner.node_def if self._function else owner.node
         self._results = owner.ret if self._function else {}
         self._by_name = {node.name: node for node in self.nodes}
+
+    @functools.cached_property
+    def _readers(self) -> dict[str, dict[str, None]]:
+        """The names of all the nodes that have ever read each source."""
+        found: dict[str, dict[str, None]] = collections.defaultdict(dict)
+        for name, node in self._by_name.items():
+            for source in node.input:
+                found[source][name] = None
+        return found
+
+    @functools.cached_property
+    def _prefixes(self) -> set[str]:
+        return {name[: part.end()] for name in self._by_name for part in _ADDED.finditer(name)}
 
     def maker(self, source: str, *ops: str) -> Node | None:
         node = self._by_name.get(nodes.producer(source))
@@ -29,7 +50,8 @@ class Editor:
         return nodes.producer(source) not in self._by_name
 
     def readers(self, source: str) -> list[Node]:
-        return [node for node in self.nodes if source in node.input]
+        found = map(self._by_name.get, self._readers[source])
+        return [node for node in found if node is not None and source in node.input]
 
     def uses(self, source: str) -> int:
         inputs = [name for node in self.readers(source) for name in node.input]
@@ -43,13 +65,17 @@ class Editor:
 
     def depends(self, node: Node, other: Node) -> bool:
         """Whether `node` is `other`, or can only run after it."""
-        needed = nodes.needed_in_order(self.nodes, [node.name], (), control=True)
-        return any(earlier.name == other.name for earlier in needed)
+        seen, pending = set(), [node.name]
+        while pending and other.name not in seen:
+            if (name := pending.pop()) not in seen and name in self._by_name:
+                seen.add(name)
+                pending += map(nodes.producer, self._by_name[name].input)
+        return other.name in seen
 
     def spec(self, source: str) -> tf.TensorSpec:
         if self.is_parameter(source):
             names = [parameter.name for parameter in self._function.signature.input_arg]
-            return nodes.parameter_specs(self._function)[names.index(source)]
+            return nodes.parameter_spec(self._function, names.index(source))
         node = self._by_name[nodes.producer(source)]
         index, dtypes = nodes.output_index(node, source), nodes.output_dtypes(node)
         shapes = nodes.shapes_attr(node) or [None] * len(dtypes)
@@ -69,10 +95,11 @@ class Editor:
         self, build: Callable[..., Any], sources: Sequence[str], after: Sequence[str] = ()
     ) -> list[str]:
         """The results of `build(*sources)`, whose ops are added, to run `after` those others."""
-        traced = tf.function(lambda *tensors: build(*tensors), autograph=False)
-        concrete = traced.get_concrete_function(*map(self.spec, sources))
-        prefix, made = self._prefix(sources[0]), concrete.graph.as_graph_def(add_shapes=True)
-        given = dict(zip([tensor.op.name for tensor in concrete.inputs], sources, strict=True))
+        with tf.Graph().as_default() as graph:
+            fed = [tf.compat.v1.placeholder(s.dtype, s.shape) for s in map(self.spec, sources)]
+            results = tf.nest.flatten(build(*fed))
+        prefix, made = self._prefix(sources[0]), graph.as_graph_def(add_shapes=True)
+        given = dict(zip([tensor.op.name for tensor in fed], sources, strict=True))
         by_name = {node.name: node for node in made.node}
 
         def renamed(source: str) -> str:
@@ -85,11 +112,17 @@ class Editor:
             if node.name not in given:
                 inputs = [*map(renamed, node.input), *(f"^{nodes.producer(s)}" for s in after)]
                 self.add_node(name=prefix + node.name, op=node.op, input=inputs, attr=node.attr)
-        return [renamed(tensor.op.inputs[0].name) for tensor in concrete.outputs]
+        return [renamed(tensor.name) for tensor in results]
 
     def add_node(self, name: str, **fields: Any) -> Node:
-        self._by_name[name] = self.nodes.add(name=name, **fields)
-        return self._by_name[name]
+        node = self._by_name[name] = self.nodes.add(name=name, **fields)
+        self.set_inputs(node, list(node.input))
+        return node
+
+    def set_inputs(self, node: Node, sources: Sequence[str]) -> None:
+        node.input[:] = sources
+        for source in sources:
+            self._readers[source][node.name] = None
 
     def add_like(self, node: Node, sources: Sequence[str]) -> Node:
         """The same op on other sources of the same shapes."""
@@ -99,7 +132,8 @@ class Editor:
     def _prefix(self, source: str) -> str:
         """It depends on this graph alone, since TensorFlow orders the terms of a sum by name."""
         prefixes = (f"{nodes.producer(source)}/added_{number}/" for number in itertools.count())
-        return next(p for p in prefixes if not any(name.startswith(p) for name in self._by_name))
+        self._prefixes.add(unused := next(p for p in prefixes if p not in self._prefixes))
+        return unused
 
     def output(self, node: Node, index: int = 0) -> str:
         if self._function:
@@ -111,8 +145,10 @@ class Editor:
         renamed = {self.output(node, index): source for index, source in enumerate(sources)}
         renamed[f"^{node.name}"] = f"^{nodes.producer(sources[0])}"
         for reader in (reader for old in renamed for reader in self.readers(old)):
-            reader.input[:] = [renamed.get(name, name) for name in reader.input]
-        self._results.update({key: renamed.get(name, name) for key, name in self._results.items()})
+            self.set_inputs(reader, [renamed.get(name, name) for name in reader.input])
+        self._results.update(
+            {k: renamed[old] for k, old in self._results.items() if old in renamed}
+        )
         self.remove(node)
 
     def remove(self, node: Node) -> None:
@@ -139,7 +175,8 @@ class Loop:
         position, spec = len(self.body.signature.input_arg), self.outside.spec(first)
         name, dtype = f"carried_{position}", spec.dtype.as_datatype_enum
         shape = spec.shape.as_proto()
-        self.node.input.insert(position, first)
+        sources = list(self.node.input)
+        self.outside.set_inputs(self.node, [*sources[:position], first, *sources[position:]])
         self.node.attr["T"].list.type.append(dtype)
         for shapes in ("output_shapes", OUTPUT_SHAPES):
             self.node.attr[shapes].list.shape.append(shape)

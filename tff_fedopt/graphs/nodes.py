@@ -1,5 +1,6 @@
 """Reading GraphDef and FunctionDef protos."""
 
+import itertools
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -55,7 +56,8 @@ def output_index(node: Node, reference: str) -> int:
     _, *path = reference.split(":")
     if len(path) < 2:
         return int(path[0]) if path else 0
-    return output_names(node).index(":".join(path))
+    before = itertools.takewhile(lambda output: output[0] != path[0], _outputs(node))
+    return sum(len(types) for _, types in before) + int(path[1])
 
 
 def output_names(node: Node) -> list[str]:
@@ -108,13 +110,10 @@ def described(node: Node) -> str:
     return f"In {layer}, " * bool(layer) + f"TensorFlow's {node.op} op"
 
 
-def parameter_specs(function: Any) -> list[tf.TensorSpec]:
-    """The dtype, and what is known of the shape, of each parameter of a FunctionDef."""
-    specs = []
-    for index, parameter in enumerate(function.signature.input_arg):
-        known = index in function.arg_attr and shapes_attr(function.arg_attr[index])
-        specs.append(tf.TensorSpec(known[0] if known else None, parameter.type))
-    return specs
+def parameter_spec(function: Any, index: int) -> tf.TensorSpec:
+    """The dtype, and what is known of the shape, of a parameter of a FunctionDef."""
+    known = index in function.arg_attr and shapes_attr(function.arg_attr[index])
+    return tf.TensorSpec(known[0] if known else None, function.signature.input_arg[index].type)
 
 
 def branches(node: Node) -> list[str]:

@@ -41,7 +41,8 @@ class Fold:
     def __init__(self, node: Node, inputs: list[Value], library: Mapping[str, Any]):
         size, self.function = len(node.attr["Tstate"].list.type), node.attr["f"].func.name
         self.initial, self.captured = inputs[1 : 1 + size], inputs[1 + size :]
-        specs = nodes.parameter_specs(library[self.function])
+        step = library[self.function]
+        specs = [nodes.parameter_spec(step, at) for at in range(len(step.signature.input_arg))]
         self.shapes = [spec.shape for spec in specs[:size]]
         item = specs[size : len(specs) - len(self.captured)]
         self.element = sequences.Element(item, range(len(item)), tf.nest.flatten)

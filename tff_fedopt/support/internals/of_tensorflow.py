@@ -111,11 +111,14 @@ def serialised_options(options: tf.data.Options) -> bytes:
     return options._to_proto().SerializeToString()
 
 
-def use_onednn_max_pool(pool: tf.compat.v1.NodeDef, gradient: tf.compat.v1.NodeDef) -> None:
-    """Switches two nodes of a function to the internal ops, which share the places of maxima."""
+def use_onednn_max_pool(pool: tf.compat.v1.NodeDef, gradient: tf.compat.v1.NodeDef) -> list[str]:
+    """Switches two nodes of a function to the internal ops, and gives the gradient's new inputs.
+
+    One more tells it the places of the maxima.
+    """
     for node in (pool, gradient):
         node.op = f"_MklNative{node.op}"
         node.attr["_kernel"].s = b"MklNameChangeOp"
         node.attr["workspace_enabled"].b = True
         node.attr.pop(OUTPUT_SHAPES, None)
-    gradient.input.insert(3, f"{pool.name}:workspace:0")
+    return [*gradient.input[:3], f"{pool.name}:workspace:0", *gradient.input[3:]]

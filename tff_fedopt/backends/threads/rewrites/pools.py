@@ -27,7 +27,7 @@ def _is_plain(gradient: Node) -> bool:
 def _pair_with_pool(editor: Editor, gradient: Node) -> None:
     """In a loop, TensorFlow finds oneDNN's gradient only by luck; its own is 8x slower."""
     if pool := editor.maker(gradient.input[1], "MaxPool"):
-        of_tensorflow.use_onednn_max_pool(pool, gradient)
+        editor.set_inputs(gradient, of_tensorflow.use_onednn_max_pool(pool, gradient))
 
 
 def _spread_over_windows(editor: Editor, gradient: Node) -> None:

@@ -38,7 +38,8 @@ def _write_own_copy(loop: Loop, position: int, scatter: Node) -> None:
         rows = sparse_rows.below(tf.shape(x)[0], tf.squeeze(indices, 1))
         return IN_PLACE[scatter.op](x=x, i=rows, v=v)
 
-    body, first = loop.inside, loop.node.input[position]
+    body, firsts = loop.inside, list(loop.node.input)
     readers = [node.name for node in body.readers(scatter.input[0]) if node is not scatter]
     body.replace(scatter, *body.add(write, scatter.input[:3], after=readers))
-    (loop.node.input[position],) = loop.outside.add(lambda x: tf.raw_ops.DeepCopy(x=x), [first])
+    (firsts[position],) = loop.outside.add(lambda x: tf.raw_ops.DeepCopy(x=x), [firsts[position]])
+    loop.outside.set_inputs(loop.node, firsts)
