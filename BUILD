@@ -269,6 +269,7 @@ py_library(
         "tff_fedopt/support/internals/__init__.py",
         "tff_fedopt/support/internals/c_api.py",
         "tff_fedopt/support/internals/numba_cache.py",
+        "tff_fedopt/support/internals/numba_helpers.py",
         "tff_fedopt/support/internals/of_jax.py",
         "tff_fedopt/support/internals/of_keras.py",
         "tff_fedopt/support/internals/of_tensorflow.py",

@@ -9,6 +9,7 @@ import random
 
 import jax
 import keras
+import numba
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -16,7 +17,7 @@ import tensorflow_federated as tff
 from jax import export
 from tensorflow_federated.python.core.impl.types import type_serialization
 
-from tff_fedopt.support.internals import c_api, numba_cache, of_jax, of_keras, of_tensorflow
+from tff_fedopt.support.internals import c_api, numba_helpers, of_jax, of_keras, of_tensorflow
 
 
 def test_a_graph_keeps_its_shapes_in_these_attributes():
@@ -185,9 +186,20 @@ def test_keras_calls_the_method_that_we_put_on_a_nested_layer(name):
 
 
 def test_numba_can_be_told_not_to_count_references():
-    assert numba_cache.borrowing(lambda array: array[1:].sum())(np.arange(3)) == 3
+    def called(function):
+        inner = numba_helpers.borrowing(function)
+        return numba.njit(lambda array: inner(array))(np.arange(3))
+
+    assert called(lambda array: array[1:].sum()) == 3
     with pytest.raises(Exception, match="NRT required"):
-        numba_cache.borrowing(lambda: len(np.empty(1)))()
+        called(lambda _: len(np.empty(1)))
+
+
+def test_a_helper_has_no_machine_code_of_its_own():
+    inner = numba_helpers.helper(lambda x: 2 * x)
+    assert numba.njit(lambda x: inner(x))(4) == 8
+    (result,) = inner.overloads.values()
+    assert "define available_externally" in result.library.get_llvm_str()
 
 
 def test_ops_record_their_stacks_again_after_a_stretch_without():

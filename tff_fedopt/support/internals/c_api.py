@@ -17,6 +17,7 @@ import tensorflow as tf
 from numba.core.types import ExternalFunction, int32, int64, uintp, void, voidptr
 
 from tff_fedopt.support.internals import numba_cache
+from tff_fedopt.support.internals.numba_helpers import helper
 from tff_fedopt.support.internals.of_tensorflow import OWN_OPS, create_op
 
 _LIBRARY = str(Path(tf.sysconfig.get_lib()) / "libtensorflow_framework.so.2")
@@ -46,7 +47,7 @@ _KERNELS: dict[str, Any] = {}  # TensorFlow holds only their addresses
 _REGISTERING = threading.Lock()
 
 
-@numba_cache.njit
+@helper
 def _input(context: Any, index: int, is_output: bool) -> tuple[Any, int, int, int]:
     """Its data, which the context keeps alive; its size; and its rows and columns as a matrix."""
     tensor, status = np.empty(1, np.uintp), _new_status()
@@ -61,28 +62,28 @@ def _input(context: Any, index: int, is_output: bool) -> tuple[Any, int, int, in
     return data, size, rows, columns
 
 
-@numba_cache.njit
+@helper
 def array(context: Any, index: int, dtype: Any) -> np.ndarray:
     """In an op, an input as a flat array. It is also that output, so writing it gives a result."""
     data, size, _, _ = _input(context, index, True)
     return numba.carray(data, size, dtype)
 
 
-@numba_cache.njit
+@helper
 def matrix(context: Any, index: int, dtype: Any) -> np.ndarray:
     """In an op, an input of rank 2 at most, only to be read. A vector is one row."""
     data, _, rows, columns = _input(context, index, False)
     return numba.carray(data, (rows, columns), dtype)
 
 
-@numba_cache.njit
+@helper
 def flat(context: Any, index: int, dtype: Any) -> np.ndarray:
     """In an op, an input of any rank, only to be read."""
     data, size, _, _ = _input(context, index, False)
     return numba.carray(data, size, dtype)
 
 
-@numba_cache.njit
+@helper
 def shape(context: Any, index: int) -> np.ndarray:
     tensor, status = np.empty(1, np.uintp), _new_status()
     _get_input(context, index, tensor.ctypes.data, status)
@@ -94,7 +95,7 @@ def shape(context: Any, index: int) -> np.ndarray:
     return sizes
 
 
-@numba_cache.njit
+@helper
 def result(context: Any, index: int, shape: Any) -> np.ndarray:
     """An output of float32, flat. It lies over the first input if nothing else holds that.
 
@@ -114,7 +115,7 @@ def result(context: Any, index: int, shape: Any) -> np.ndarray:
     return numba.carray(data, size, np.float32)
 
 
-@numba_cache.njit
+@helper
 def refuse(context: Any, index: int, number: int = 0) -> None:
     """Makes the op raise `InvalidArgumentError`, with the `reason` that is this input."""
     status, text = _new_status(), matrix(context, index, np.uint8)[0].copy()

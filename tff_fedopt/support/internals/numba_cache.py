@@ -23,15 +23,6 @@ def njit(function: Callable[..., Any], **options: Any) -> Any:
     return _cached(numba.njit(**options)(function), function)
 
 
-def borrowing(function: Callable[..., Any], **options: Any) -> Any:
-    """Compiles without counting references to arrays, which costs more than a short loop does.
-
-    So the function may neither make an array nor return one.
-    """
-    options |= {"error_model": "numpy", "_nrt": False}
-    return numba.njit(**options)(function)
-
-
 def cfunc(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
     """As `numba.cfunc`, which compiles before its cache can be changed."""
     kernel = ccallback.CFunc(function, sigutils.normalize_signature(signature), {}, options)

@@ -15,7 +15,7 @@ from numba.core import types
 from tff_fedopt.backends.threads.kernels import lanes, vectors
 from tff_fedopt.backends.threads.kernels.vectors import LANES, VECTOR
 from tff_fedopt.support.internals import c_api
-from tff_fedopt.support.internals.numba_cache import borrowing
+from tff_fedopt.support.internals.numba_helpers import borrowing
 from tff_fedopt.support.tensors import Tensors
 
 # Abramowitz and Stegun's formula 26.2.17 for the normal distribution, which is within 7.5e-8.

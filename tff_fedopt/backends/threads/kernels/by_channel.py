@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from tff_fedopt.backends.threads.kernels.vectors import LANES
-from tff_fedopt.support.internals.numba_cache import borrowing
+from tff_fedopt.support.internals.numba_helpers import borrowing
 
 _STEP = 4 * LANES  # LLVM's loops take so many numbers at once
 _LINE = 256  # numbers that are read side by side, at least

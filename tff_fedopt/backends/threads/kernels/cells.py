@@ -7,7 +7,7 @@ from typing import Any
 
 from tff_fedopt.backends.threads.kernels.lanes import load, store, tanh, where_positive
 from tff_fedopt.backends.threads.kernels.vectors import LANES
-from tff_fedopt.support.internals.numba_cache import borrowing
+from tff_fedopt.support.internals.numba_helpers import borrowing
 
 SAVED = 5  # vectors that a step leaves for its gradient
 GRU, LSTM = 3, 4  # their gates; a simple layer has one

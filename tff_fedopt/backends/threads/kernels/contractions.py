@@ -8,8 +8,8 @@ import tensorflow as tf
 from numpy.lib.stride_tricks import as_strided
 
 from tff_fedopt.backends.threads.kernels import gathered
-from tff_fedopt.backends.threads.kernels.vectors import compiled
 from tff_fedopt.support.internals import c_api
+from tff_fedopt.support.internals.numba_helpers import helper
 
 _BATCH, _ROW, _COLUMN, _SUMMED = range(4)
 _LEFT, _RIGHT, _RESULT = range(3)
@@ -42,7 +42,7 @@ def contract(left_labels: str, right_labels: str, labels: str, left: Any, right:
     )[0]
 
 
-@compiled
+@helper
 def _offsets(axes: Any, sizes: Any, strides: Any, role: int) -> np.ndarray:
     """Of each index over the labels that have this role, in the operands and in the result."""
     count = 1

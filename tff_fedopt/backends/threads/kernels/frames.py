@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tff_fedopt.backends.threads.kernels.vectors import compiled
 from tff_fedopt.support.internals import c_api
-from tff_fedopt.support.internals.numba_cache import borrowing
+from tff_fedopt.support.internals.numba_helpers import borrowing, helper
 
 MISFIT = "The shapes in a convolution do not fit."
 
@@ -63,7 +62,7 @@ def operands(axes: Sequence[Axis], images: tf.Tensor, channels: int, run: int) -
     return [*(tf.constant(np.ravel(table), tf.int64) for table in tables), rows]
 
 
-@compiled
+@helper
 def read(given: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
     """In an op, its `operands`."""
     height, size, line, corner = c_api.flat(given, 0, np.int64)
@@ -71,7 +70,7 @@ def read(given: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
     return (height, size, line, corner), starts, offsets, c_api.matrix(given, 3, np.float32)
 
 
-@compiled
+@helper
 def repeated(places: np.ndarray, count: int, step: int) -> np.ndarray:
     """`places`, and again `step` further on, `count` times."""
     table = np.empty(count * len(places), np.int64)
@@ -81,14 +80,14 @@ def repeated(places: np.ndarray, count: int, step: int) -> np.ndarray:
     return table
 
 
-@compiled
+@helper
 def room_for(count: int, frame: Any, images: np.ndarray) -> np.ndarray:
     """Empty frames; or none, if the images need no border."""
     height, size, _, _ = frame
     return np.zeros(0 if size == height * images.shape[1] else count * size, np.float32)
 
 
-@compiled
+@helper
 def framed(room: np.ndarray, frame: Any, images: np.ndarray) -> np.ndarray:
     if not len(room):
         return images.reshape(-1)

@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import as_strided
 from tff_fedopt.backends.threads.kernels import tiles
 from tff_fedopt.backends.threads.kernels.lanes import load, store
 from tff_fedopt.backends.threads.kernels.tiles import COLUMNS, ROWS
-from tff_fedopt.backends.threads.kernels.vectors import LANES, compiled
-from tff_fedopt.support.internals.numba_cache import borrowing
+from tff_fedopt.backends.threads.kernels.vectors import LANES
+from tff_fedopt.support.internals.numba_helpers import borrowing, helper
 
 _TALL = 12 * ROWS  # rows that meet one panel while it is in a core's first cache
 _THICKEST, _WIDEST = 320, 256  # a block of the right matrix, which stays in its second
@@ -21,7 +21,7 @@ _ANY_HEIGHT = 1 << 40
 _RUN = 64  # terms of a sum by column, whose rows stay in a core's first cache
 
 
-@compiled
+@helper
 def table(count: int, step: int) -> np.ndarray:
     indices = np.empty(count, np.int64)
     for index in range(count):
@@ -29,26 +29,26 @@ def table(count: int, step: int) -> np.ndarray:
     return indices
 
 
-@compiled
+@helper
 def of(matrix: np.ndarray, is_transposed: bool) -> Any:
     rows, columns = table(len(matrix), matrix.shape[1]), table(matrix.shape[1], np.int64(1))
     rows, columns = (columns, rows) if is_transposed else (rows, columns)
     return matrix.reshape(-1), rows, columns
 
 
-@compiled
+@helper
 def repeated(row: np.ndarray) -> np.ndarray:
     """As a `base` of any height."""
     return as_strided(row, (_ANY_HEIGHT, len(row)), (0, row.itemsize))
 
 
-@compiled
+@helper
 def room_for(depth: int, width: int) -> np.ndarray:
     """A buffer for `pack`."""
     return tiles.buffer(depth * -(-width // COLUMNS) + LANES)  # a transposition fills whole squares
 
 
-@compiled
+@helper
 def room_for_blocks(depth: int, width: int) -> np.ndarray:
     """A buffer for `multiply`."""
     return room_for(min(depth, _THICKEST), min(width, _WIDEST))

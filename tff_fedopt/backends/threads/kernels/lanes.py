@@ -10,7 +10,7 @@ from numba.core import cgutils, types
 
 from tff_fedopt.backends.threads.kernels import vectors
 from tff_fedopt.backends.threads.kernels.vectors import LANES, VECTOR
-from tff_fedopt.support.internals.numba_cache import borrowing
+from tff_fedopt.support.internals.numba_helpers import borrowing
 
 
 class Lanes(types.Type):

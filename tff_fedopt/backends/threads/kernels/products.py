@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from tff_fedopt.backends.threads.kernels import gathered, tiles
 from tff_fedopt.backends.threads.kernels.tiles import COLUMNS, ROWS
-from tff_fedopt.backends.threads.kernels.vectors import compiled
 from tff_fedopt.support.internals import c_api
+from tff_fedopt.support.internals.numba_helpers import helper
 
 _SHORT, _TALL = 48, 240  # rows of the result that are finished together: of weights, or of a batch
 _THINNEST, _THICKEST = 32, 128  # rows of `right` in a block, which stays in a core's first cache
@@ -40,7 +40,7 @@ def multiply_add(
     )[0]
 
 
-@compiled
+@helper
 def _multiply_add(
     result: Any, base: Any, scale: Any, left: Any, right: Any, is_transposed: bool
 ) -> None:

@@ -15,9 +15,9 @@ from tff_fedopt.backends.threads.kernels import cells, gathered
 from tff_fedopt.backends.threads.kernels.cells import GRU, LSTM, SAVED
 from tff_fedopt.backends.threads.kernels.contractions import contract
 from tff_fedopt.backends.threads.kernels.lanes import copy, load, store
-from tff_fedopt.backends.threads.kernels.vectors import LANES, compiled
+from tff_fedopt.backends.threads.kernels.vectors import LANES
 from tff_fedopt.support.internals import c_api
-from tff_fedopt.support.internals.numba_cache import borrowing
+from tff_fedopt.support.internals.numba_helpers import borrowing, helper
 from tff_fedopt.support.tensors import Tensors
 
 
@@ -114,7 +114,7 @@ class Recurrence:
         ]
 
 
-@compiled
+@helper
 def _real_rows(rows: np.ndarray, real: np.ndarray) -> np.ndarray:
     count = 0
     for row in range(len(real)):
@@ -135,7 +135,7 @@ def _scale(target: np.ndarray, source: np.ndarray, factors: np.ndarray) -> None:
         store(target, (column,), load(source, (column,)) * load(factors, (column,)))
 
 
-@compiled
+@helper
 def _packed(matrix: np.ndarray, copies: int, is_transposed: bool) -> list[np.ndarray]:
     """The columns that each copy of the state meets."""
     (data, rows, columns), span, found = (

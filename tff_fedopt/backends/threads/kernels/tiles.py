@@ -10,14 +10,14 @@ from numba.core import cgutils, types
 
 from tff_fedopt.backends.threads.kernels import vectors
 from tff_fedopt.backends.threads.kernels.vectors import LANES
-from tff_fedopt.support.internals.numba_cache import borrowing
+from tff_fedopt.support.internals.numba_helpers import borrowing, helper
 
 ROWS, _PARTS = 6, LANES // 4  # the sums fill three quarters of the registers
 COLUMNS = _PARTS * LANES
 _Size = cgutils.intp_t
 
 
-@vectors.compiled
+@helper
 def buffer(rows: int) -> np.ndarray:
     """Of `COLUMNS`, aligned."""
     memory = np.empty(rows * COLUMNS + LANES, np.float32)

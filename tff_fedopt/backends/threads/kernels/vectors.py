@@ -4,13 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numba
 from llvmlite import binding, ir
 from numba import extending
 from numba.core import cgutils
 
 intrinsic: Any = extending.intrinsic  # callers leave out the first parameter
-compiled: Any = numba.njit(error_model="numpy")
 
 LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
 VECTOR = ir.VectorType(ir.FloatType(), LANES)

@@ -16,7 +16,7 @@ from tff_fedopt.backends.threads.kernels import frames, gathered, lanes, winogra
 from tff_fedopt.backends.threads.kernels.contractions import contract
 from tff_fedopt.backends.threads.kernels.frames import Axis
 from tff_fedopt.support.internals import c_api
-from tff_fedopt.support.internals.numba_cache import borrowing
+from tff_fedopt.support.internals.numba_helpers import borrowing
 
 _PIXELS, _DEPTHWISE_PIXELS = 576, 64
 """Of the images taken at once: enough to repay packing the filters, and few to stay in a cache."""

@@ -17,9 +17,9 @@ from tff_fedopt.backends.threads.kernels import frames, gathered, tiles
 from tff_fedopt.backends.threads.kernels import winograd_rules as rules
 from tff_fedopt.backends.threads.kernels.frames import Axis
 from tff_fedopt.backends.threads.kernels.tiles import COLUMNS
-from tff_fedopt.backends.threads.kernels.vectors import LANES, compiled
+from tff_fedopt.backends.threads.kernels.vectors import LANES
 from tff_fedopt.support.internals import c_api
-from tff_fedopt.support.internals.numba_cache import borrowing
+from tff_fedopt.support.internals.numba_helpers import borrowing, helper
 
 _LONGEST_FILTER = 5  # a longer one would round worse
 _MAPPING_COST = 7  # in products, for each channel of a point
@@ -130,7 +130,7 @@ def _map_filters(_: Any, given: Any) -> None:
         rules.apply(c_api.flat(given, 0, np.int64)[0], written, read, count)
 
 
-@compiled
+@helper
 def _planes(points: int, width: int) -> np.ndarray:
     """A row for each point. An odd number of cache lines in each spreads them over a cache."""
     size = (-(-_TILES * width // _LINE) | 1) * _LINE
