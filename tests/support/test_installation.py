@@ -23,7 +23,7 @@ def run(program, folder):
 def test_tff_starts_quietly_with_both_kerases_and_no_worker(tmp_path):
     program = """
 import tff_fedopt
-import asyncio, keras, numpy as np, psutil, tensorflow as tf, tensorflow_federated as tff
+import asyncio, keras, numpy as np, psutil, sys, tensorflow as tf, tensorflow_federated as tff
 from tensorflow.keras import layers
 
 numbers = tff.FederatedType(np.float32, tff.CLIENTS)
@@ -31,9 +31,10 @@ mean = tff.federated_computation(lambda x: tff.federated_mean(x), numbers)
 print(mean([1.0, 4.0]), psutil.Process().children(), psutil.Process().net_connections())
 asyncio.get_event_loop()  # as run_training_process does
 print(keras.__version__[0], tf.keras.Model.__module__[:8], layers.Dense is tf.keras.layers.Dense)
+print("jax" in sys.modules, sys.modules["tensorflow.lite.python.util"]._jit(abs)(-2))
 """
     done = run(program, tmp_path)
-    assert (done.stdout, done.stderr) == ("2.5 [] []\n3 tf_keras True\n", "")
+    assert (done.stdout, done.stderr) == ("2.5 [] []\n3 tf_keras True\nFalse 2\n", "")
 
 
 def test_importing_us_too_late_names_the_line_to_move(tmp_path):

@@ -23,6 +23,7 @@ from typing import Any
 
 type _Execute = Callable[[types.ModuleType], None]
 _TFF = "tensorflow_federated"
+_MENDS_OLD_JAX = "keras.src.callbacks.orbax_checkpoint"  # and imports it only for that
 _UNPINNED = (
     "tensorflow-federated==0.87.0",
     "tensorflow-privacy==0.9.0",
@@ -84,11 +85,12 @@ class _Finder(importlib.abc.MetaPathFinder):
     def __init__(self, default_context: Callable[[], Any]):
         self._default_context = default_context
 
-    def find_spec(self, name: str, *_: Any) -> importlib.machinery.ModuleSpec | None:
-        load = {"tensorflow": _load_quietly, _TFF: self._load_tff}.get(name)
+    def find_spec(self, name: str, path: Any, *_: Any) -> importlib.machinery.ModuleSpec | None:
+        loads = {"tensorflow": _load_quietly, _MENDS_OLD_JAX: _load_without_jax}
+        load = self._load_tff if name == _TFF else loads.get(name)
         if name == _TFF:
             _require_tff()
-        spec: Any = load and importlib.machinery.PathFinder.find_spec(name)
+        spec: Any = load and importlib.machinery.PathFinder.find_spec(name, path)
         if load and spec:
             spec.loader.exec_module = functools.partial(load, spec.loader.exec_module)
         return spec
@@ -129,12 +131,23 @@ def _load_quietly(execute: _Execute, tensorflow: types.ModuleType) -> None:
         terminal = os.dup(2)
         os.dup2(log.fileno(), 2)
         try:
-            execute(tensorflow)
+            with _standing_in(jax=_module("jax", jit=_jit)):
+                execute(tensorflow)
         finally:
             os.dup2(terminal, 2)
             os.close(terminal)
             log.seek(0)
             sys.stderr.writelines(line for line in log if not line.startswith(_NOTICES))
+
+
+def _jit(function: Callable[..., Any]) -> Any:
+    """All that TensorFlow wants of JAX, for one converter. Importing JAX takes 95 MB."""
+    return importlib.import_module("jax").jit(function)
+
+
+def _load_without_jax(execute: _Execute, module: types.ModuleType) -> None:
+    with _standing_in(jax=None):
+        execute(module)
 
 
 def _module(name: str, **names: Any) -> types.ModuleType:
@@ -189,7 +202,7 @@ def import_tff() -> None:
         return
     gc.disable()  # the import makes millions of objects that live for good
     try:
-        with _standing_in(jax=None, matplotlib=None, sklearn=None):
+        with _standing_in(matplotlib=None, sklearn=None):
             importlib.import_module(_TFF)
         logging.getLogger("tensorflow").setLevel(logging.ERROR)  # of names that TFF still uses
     finally:
