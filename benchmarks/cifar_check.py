@@ -16,13 +16,13 @@ ROUNDS, COHORT, EVERY = 100, 4, 20
 def main(data_dir, file):
     import_tff()
     import tff_fedopt
-    from tff_fedopt.experiment.assembly.experiment import model_fn_for, prepare
+    from tff_fedopt.experiment.assembly.experiment import experiment_for, install, model_fn_for
     from tff_fedopt.tasks.catalog import TASKS
 
     given = {"task": "cifar100_image", "data_dir": data_dir, "clients_per_round": COHORT}
     settings = resolve.resolve(given | {"algorithm": "fedadam"})
     task = TASKS[settings.task].load(settings)
-    experiment = prepare(settings, task)
+    experiment = experiment_for(settings, install(settings, task))
     cohorts = [experiment.federation.cohort(number) for number in range(1, ROUNDS + 1)]
     starts = np.cumsum(task.train.sizes) - task.train.sizes
     rows = [[starts[c] + own.rows for c, own in zip(*cohort, strict=True)] for cohort in cohorts]

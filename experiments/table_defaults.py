@@ -63,7 +63,12 @@ def compared(path: Path, flags: dict[str, Any], root: Path) -> float:
     settings = resolve.resolve(given)
     task, outputs = TASKS["csv"].load(settings), Outputs(root, path.stem)
     try:
-        summary = run.run(settings, outputs, lambda s: experiment.prepare(s, task), quiet=True)
+        summary = run.run(
+            settings,
+            outputs,
+            lambda s: experiment.experiment_for(s, experiment.install(s, task)),
+            quiet=True,
+        )
         ours = summary["test"]["loss"]
     except DivergedError:
         ours = np.inf

@@ -106,8 +106,8 @@ def evaluate(
     changes = set(settings) & {*resolve.PROBLEM, "seed", "data_dir"}
     if clients is None and not changes and stored and not stored.startswith(task.fingerprint):
         raise InputError("The data has changed since the run, so its splits would be others.")
-    with train.prepared(resolved, task) as experiment:
-        before, after = scores.of(experiment, task, resolved, own["split"], fine_tune_epochs)
+    with train.on_own_backend(resolved, task):
+        before, after = scores.of(task, resolved, own["split"], fine_tune_epochs)
     columns = dict(after.by_client)
     if before:
         columns |= {_BEFORE + n: values for n, values in before.by_client.items() if n != "client"}

@@ -89,8 +89,16 @@ def from_flags(
 
 
 @contextlib.contextmanager
-def prepared(settings: Settings, task: Any = None) -> Iterator[run.Experiment]:
-    """On its own backend, and its cluster if it has one, for as long as the block lasts."""
+def prepared(settings: Settings) -> Iterator[run.Experiment]:
+    with on_own_backend(settings) as task:
+        from tff_fedopt.experiment.assembly import experiment
+
+        yield experiment.experiment_for(settings, task)
+
+
+@contextlib.contextmanager
+def on_own_backend(settings: Settings, task: Any = None) -> Iterator[Any]:
+    """And on its cluster if it has one, for as long as the block lasts. Gives the task."""
     with contextlib.ExitStack() as cleanup:
         cluster = None
         if settings.scheduler and settings.workers:
@@ -108,7 +116,7 @@ def prepared(settings: Settings, task: Any = None) -> Iterator[run.Experiment]:
         from tff_fedopt.experiment.assembly import experiment
 
         cleanup.enter_context(contexts.restored())
-        yield experiment.prepare(settings, task, cluster)
+        yield experiment.install(settings, task, cluster)
 
 
 def announced_run(

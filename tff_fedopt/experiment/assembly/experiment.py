@@ -35,8 +35,8 @@ type Built = MutableMapping[str, tuple[Any, evaluation.Evaluator]]
 """Processes and their evaluators, which serve any seed and data that give the same graphs."""
 
 
-def prepare(settings: Settings, task: Task | None = None, cluster: Any = None) -> Experiment:
-    """Also installs the backend that the settings name.
+def install(settings: Settings, task: Task | None = None, cluster: Any = None) -> Task:
+    """Installs the backend that the settings name, and gives their task.
 
     Args:
       settings: of the run.
@@ -49,7 +49,7 @@ def prepare(settings: Settings, task: Task | None = None, cluster: Any = None) -
     task = task or TASKS[settings.task].load(settings)
     if cluster:
         origins.attach(task, settings)
-    return experiment_for(settings, task)
+    return task
 
 
 def experiment_for(settings: Settings, task: Task, built: Built | None = None) -> Experiment:
@@ -98,7 +98,7 @@ def experiment_for(settings: Settings, task: Task, built: Built | None = None) -
         federation=federation,
         keys=context.keys,
         install=functools.partial(tff.framework.set_default_context, context),
-        scorer=Scorer(evaluator.evaluate, evaluator.finalize, evaluator.evaluate_stacks),
+        scorer=scorer_of(evaluator),
         validation=task.validation,
         test=task.test,
         data_fingerprint="-".join(filter(None, fingerprints)),
@@ -114,6 +114,10 @@ def experiment_for(settings: Settings, task: Task, built: Built | None = None) -
         else None,
         epsilons=epsilons,
     )
+
+
+def scorer_of(evaluator: evaluation.Evaluator) -> Scorer:
+    return Scorer(evaluator.evaluate, evaluator.finalize, evaluator.evaluate_stacks)
 
 
 def _traffic(context: Any) -> dict[str, Any]:
