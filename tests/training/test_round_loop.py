@@ -1,9 +1,5 @@
 """Cohorts, batches and the store of client states."""
 
-import contextlib
-import functools
-import resource
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -63,9 +59,8 @@ actions = st.one_of(st.integers(0, 5), st.sampled_from(["save", "crash", "crash 
 
 @given(st.lists(actions, max_size=30), st.sampled_from([0, 20, 1000]))
 def test_the_store_returns_to_its_last_checkpoint_after_a_crash(tmp_path_factory, script, memory):
-    opened = functools.partial(ClientStore, memory_bytes=memory, is_saved=True)
     path = tmp_path_factory.mktemp("store") / "clients.sqlite"
-    store, now, saved, saved_round = opened(path, 0), {}, {}, 0
+    store, now, saved, saved_round = ClientStore(path, 0, memory), {}, {}, 0
     for round_number, action in enumerate(script, 1):
         if action == "save":
             assert store.save(round_number) == len(now)
@@ -75,29 +70,13 @@ def test_the_store_returns_to_its_last_checkpoint_after_a_crash(tmp_path_factory
             if action == "crash while saving":
                 store.save(round_number)
             store.close()
-            store, now = opened(path, saved_round), dict(saved)
+            store, now = ClientStore(path, saved_round, memory), dict(saved)
         else:
             store.put(action, [np.array([round_number]), np.float32(0.5)])
             now[action] = round_number
         states = {client: store.get(client) for client in range(6)}
         assert {client: int(state[0][0]) for client, state in states.items() if state} == now
-        store.write_ahead()
     store.close()
-
-
-def test_a_state_that_cannot_be_written_ahead_fails_the_checkpoint(tmp_path):
-    with contextlib.closing(ClientStore(tmp_path / "clients.sqlite", is_saved=True)) as store:
-        store.put(0, [np.zeros(10_000_000, np.float32)])
-        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 24, limits[1]))
-        try:
-            store.write_ahead()
-            with pytest.raises(OSError, match="The clients' states in"):
-                store.put(1, [np.zeros(1)])
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        with pytest.raises(OSError, match="The clients' states in"):
-            store.save(1)
 
 
 def test_a_run_too_large_for_the_disk_is_refused_with_the_figure(tmp_path):

@@ -102,7 +102,7 @@ class Checkpoints:
         for damaged in self._paths():
             if _round_of(damaged) > notes["round"]:
                 damaged.rename(damaged.with_suffix(".damaged"))
-        store = ClientStore(path, notes["round"], is_saved=True)
+        store = ClientStore(path, notes["round"])
         if store.count() != notes["clients"]:
             raise InputError(
                 f"{path} has {store.count()} of the checkpoint's {notes['clients']} clients."

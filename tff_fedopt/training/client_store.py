@@ -4,11 +4,9 @@ import collections
 import contextlib
 import errno
 import io
-import os
 import shutil
 import sqlite3
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +15,6 @@ from tff_fedopt.errors import InputError
 
 MEMORY_BYTES = 1 << 30
 _MAX_CLIENT_BYTES = 10**9  # SQLite's limit on one value
-_SYNC_BYTES = 32 << 20
 type Leaves = list[np.ndarray]
 
 
@@ -26,27 +23,14 @@ class ClientStore:
 
     The checkpoint of round R sees the rows with `since < R`. Later rows never overwrite those, so
     it stays whole whenever the process dies, and saving writes only the clients that changed.
-    A store that `is_saved` sends rows to the disk as it goes, so saving has little to wait for.
     """
 
-    def __init__(
-        self,
-        path: Path,
-        round_number: int = 0,
-        memory_bytes: int = MEMORY_BYTES,
-        *,
-        is_saved: bool = False,
-    ):
+    def __init__(self, path: Path, round_number: int = 0, memory_bytes: int = MEMORY_BYTES):
         self._path, self._since, self._free_bytes = path, round_number, memory_bytes
         self._held: collections.OrderedDict[int, Leaves] = collections.OrderedDict()
         self._changed: set[int] = set()
-        self._is_saved, self._unsynced_bytes = is_saved, 0
-        self._rare: set[int] = set()  # changed, and not in memory before that
-        self._background = ThreadPoolExecutor(2, "tff-fedopt-store")
-        self._writing = self._syncing = self._background.submit(lambda: None)
         with _named_errors(path):
-            self._connection = sqlite3.connect(path, check_same_thread=False)
-        self._file = path.open("rb")  # kept open: closing it would drop SQLite's locks
+            self._connection = sqlite3.connect(path)
         with self._database() as database:
             database.execute("PRAGMA page_size = 65536")
             database.execute(
@@ -57,60 +41,45 @@ class ClientStore:
 
     @contextlib.contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
-        self._writing.result()  # so one thread at a time has the connection
         with _named_errors(self._path):
             yield self._connection
 
     def get(self, client: int) -> Leaves | None:
         if client in self._held:
             return self._held[client]
-        query = "SELECT rowid FROM states WHERE client = ? ORDER BY since DESC LIMIT 1"
+        query = "SELECT arrays FROM states WHERE client = ? ORDER BY since DESC LIMIT 1"
         with self._database() as database:
-            if (row := database.execute(query, [client]).fetchone()) is None:
-                return None
-            with database.blobopen("states", "arrays", row[0], readonly=True) as stream:
-                leaves = []
-                while stream.tell() < len(stream):
-                    leaves.append(np.lib.format.read_array(stream))
-                return leaves
+            row = database.execute(query, [client]).fetchone()
+        if row is None:
+            return None
+        stream, leaves = io.BytesIO(row[0]), []
+        while stream.tell() < len(row[0]):
+            leaves.append(np.load(stream))
+        return leaves
 
     def put(self, client: int, leaves: Leaves) -> None:
-        self._writing.result()
-        if self._is_saved and client not in self._held:
-            self._rare.add(client)
         self._free_bytes += _size(self._held.pop(client, [])) - _size(leaves)
         self._held[client] = leaves
         self._changed.add(client)
         while self._free_bytes < 0:
             oldest = next(iter(self._held))
-            self._write([oldest])
+            self._write(oldest)
             self._free_bytes += _size(self._held.pop(oldest))
 
-    def write_ahead(self) -> None:
-        """Writes, in the background, the states that are unlikely to change before a checkpoint."""
-        if self._rare:
-            self._writing = self._background.submit(self._write, sorted(self._rare))
-            self._rare.clear()
-
-    def _write(self, clients: Iterable[int]) -> None:
-        for client in filter(self._changed.__contains__, clients):
+    def _write(self, client: int) -> None:
+        if client in self._changed:
             stream = io.BytesIO()
             for leaf in self._held[client]:
                 np.save(stream, leaf, allow_pickle=False)
-            with _named_errors(self._path):
-                row = client, self._since, stream.getvalue()
-                self._connection.execute("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", row)
+            with self._database() as database:
+                row = client, self._since, stream.getbuffer()
+                database.execute("INSERT OR REPLACE INTO states VALUES (?, ?, ?)", row)
             self._changed.remove(client)
-            self._unsynced_bytes += stream.tell()
-        if self._is_saved and self._unsynced_bytes > _SYNC_BYTES and self._syncing.done():
-            self._syncing.result()
-            self._syncing, self._unsynced_bytes = self._background.submit(os.fsync, self._file), 0
 
     def save(self, round_number: int) -> int:
         """Makes the present states those of a checkpoint, and counts the clients that have one."""
-        self._writing.result()
-        self._write(sorted(self._changed))
-        self._syncing.result()
+        for client in sorted(self._changed):
+            self._write(client)
         with self._database() as database:
             database.commit()
         self._since = round_number
@@ -135,9 +104,7 @@ class ClientStore:
         return dict(self._held)
 
     def close(self) -> None:
-        self._background.shutdown()
         self._connection.close()
-        self._file.close()
 
     def check_room(self, clients: int, bytes_each: int) -> None:
         """Refuses a run that will visit more clients than the disk can hold the states of."""

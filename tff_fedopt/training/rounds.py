@@ -90,9 +90,9 @@ class Rounds:
             {"salt": np.int64(salt), "weight": self._weights[client]}
             for salt, client in zip(salts, clients, strict=True)
         ]
-        states = list(map(self._client_state, clients))
-        self.store.write_ahead()  # only now, since reading would wait for it
-        return self.process.round(self.state, data, states, assignments)
+        return self.process.round(
+            self.state, data, list(map(self._client_state, clients)), assignments
+        )
 
     def _client_state(self, client: int) -> Any:
         if not self._total_weight:

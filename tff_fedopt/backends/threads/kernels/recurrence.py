@@ -138,11 +138,8 @@ def _scale(target: np.ndarray, source: np.ndarray, factors: np.ndarray) -> None:
 @helper
 def _packed(matrix: np.ndarray, copies: int, is_transposed: bool) -> list[np.ndarray]:
     """The columns that each copy of the state meets."""
-    (data, rows, columns), span, found = (
-        gathered.of(matrix, np.bool_(False)),
-        matrix.shape[1] // copies,
-        [],
-    )
+    data, rows, columns = gathered.of(matrix, np.bool_(False))
+    span, found = matrix.shape[1] // copies, []
     for start in range(0, matrix.shape[1], span):
         own = columns[start : start + span]
         down, across = (own, rows) if is_transposed else (rows, own)
@@ -215,10 +212,8 @@ def _recur_back(_: Any, given: Any) -> None:
     by_states = by_initial.reshape(batch, count, units)
     saved = memory.reshape(tokens, SAVED, units)
     by_driven, by_inner = driven.reshape(tokens, gates, units), inner.reshape(tokens, gates, units)
-    products, panels = (
-        np.empty((batch, units), np.float32),
-        _packed(recurrent, copies, np.bool_(True)),
-    )
+    products = np.empty((batch, units), np.float32)
+    panels = _packed(recurrent, copies, np.bool_(True))
     starts, columns = gathered.table(tokens, width), gathered.table(width // copies, np.int64(1))
     zeros = gathered.repeated(np.zeros(units, np.float32))
     first, room = tokens, np.empty(batch, np.int64)
