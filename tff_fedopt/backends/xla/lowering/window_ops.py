@@ -139,7 +139,7 @@ def _max_pool_gradient(attrs: Any, x: Any, _: Any, dy: Any) -> Any:
 
 def _volume_pool_gradient(attrs: Any, x: Any, y: Any, dy: Any) -> Any:
     def sum_of_maxima(values: Any) -> Any:
-        window, total = _Window(attrs, values), 0
+        window, total = _Window(attrs, values), jnp.zeros_like(y)
         for seen, value in zip(_Window(attrs, x).shifted(-np.inf), window.shifted(0), strict=True):
             is_maximum = jnp.abs(window.restored(seen) - y) < POOLING_TIE
             total += jnp.where(is_maximum, window.restored(value), 0)
