@@ -236,6 +236,17 @@ def test_time_distributed_takes_every_step_of_a_series_of_any_length(backend):
     helpers.assert_close(result.model_weights.trainable, [kernel - 0.1 * gradient])
 
 
+def test_time_distributed_takes_a_layer_whose_activation_is_marked():
+    x, y = helpers.normal((3, 5, 4), (3, 5, 4))
+    process = BUILDERS["ours"](lambda: distributed(keras.layers.Dense(4, "silu", use_bias=False)))
+    (kernel,) = process.initialize().global_model_weights.trainable
+    result = tff_fedopt.simulate(process, {0: (x, y)}, rounds=1, batch_size=3)
+    gate = 1 / (1 + np.exp(-(z := x @ kernel)))
+    by_z = 2 * (z * gate - y) / y.size * gate * (1 + z * (1 - gate))
+    gradient = np.einsum("bti,btj->ij", x, by_z)
+    helpers.assert_close(result.model_weights.trainable, [kernel - 0.1 * gradient])
+
+
 def test_time_distributed_that_keras_would_get_wrong_is_refused():
     with pytest.raises(InputError, match=r"fixed number of steps.*\(BatchNormalization\)"):
         BUILDERS["ours"](lambda: distributed(keras.layers.BatchNormalization()))

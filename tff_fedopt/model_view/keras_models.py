@@ -1,7 +1,8 @@
 """A Keras model, of Keras 3 or Keras 2, as a TFF model."""
 
 import collections
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -114,6 +115,21 @@ def _rows(structure: Any) -> tf.Tensor:
     return first.nrows(tf.int32) if isinstance(first, tf.RaggedTensor) else tf.shape(first)[0]
 
 
+@contextlib.contextmanager
+def _with_our_methods(model: Any) -> Iterator[None]:
+    """All are chosen first, so that each choice sees the layers as the user made them."""
+    chosen = [
+        (layer, methods)
+        for layer in of_keras.layers_within(model)
+        for module in (marked_layers, low_rank, time_distributed)
+        if (methods := module.methods_for(layer))
+    ]
+    with contextlib.ExitStack() as stack:
+        for layer, methods in chosen:
+            stack.enter_context(of_keras.replaced(layer, **methods))
+        yield
+
+
 class _KerasModel(tff.learning.models.VariableModel):
     def __init__(self, model: Any, loss: Loss, input_spec: Any, metrics: list[Any]):
         self._model, self._loss, self._input_spec = model, loss, input_spec
@@ -177,12 +193,7 @@ class _KerasModel(tff.learning.models.VariableModel):
         # draw of TensorFlow's own follows the backend's seed instead.
         for state in self.scratch_variables:
             state.assign(tf.random.uniform([2], 0, tf.int32.max, state.dtype))
-        with (
-            of_keras.keras_default_generator(self._unseeded),
-            marked_layers.marking(self._model),
-            low_rank.factored(self._model),
-            time_distributed.at_once(self._model),
-        ):
+        with of_keras.keras_default_generator(self._unseeded), _with_our_methods(self._model):
             return self._model(x, training=training)
 
     @tf.function

@@ -1,8 +1,7 @@
 """LoRA without the merged kernel, which each client would make and differentiate in every step."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from keras import layers, ops
@@ -10,16 +9,12 @@ from keras import layers, ops
 from tff_fedopt.support.internals import of_keras
 
 
-@contextlib.contextmanager
-def factored(model: Any) -> Iterator[None]:
+def methods_for(layer: Any) -> dict[str, Any]:
     """Has Keras 3's own dense layers compute `x W + (x A) B` in place of `x (W + A B)`."""
-    with contextlib.ExitStack() as stack:
-        for layer in of_keras.layers_within(model):
-            product = _product_of(layer)
-            if product and layer.lora_enabled and layer.dtype_policy.name == "float32":
-                call = functools.partial(_call, layer, product)
-                stack.enter_context(of_keras.replaced(layer, call=call))
-        yield
+    product = _product_of(layer)
+    if product and layer.lora_enabled and layer.dtype_policy.name == "float32":
+        return {"call": functools.partial(_call, layer, product)}
+    return {}
 
 
 def _product_of(layer: Any) -> Callable[[Any, Any], Any] | None:

@@ -1,8 +1,7 @@
 """Marks Keras's normalisations, recurrences, GELU and SiLU. Their own code runs."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -16,24 +15,16 @@ from tff_fedopt.support.tensors import Tensors
 _layers_2 = tf.keras.layers
 
 
-@contextlib.contextmanager
-def marking(model: Any) -> Iterator[None]:
+def methods_for(layer: Any) -> dict[str, Any]:
     """A subclass may compute anything, so only the stock classes are marked."""
-    with contextlib.ExitStack() as stack:
-        for layer in of_keras.layers_within(model):
-            if type(layer) in _METHODS and _is_plain(layer):
-                name, wrapper = _METHODS[type(layer)]
-                method = functools.partial(wrapper, layer, getattr(layer, name))
-                stack.enter_context(of_keras.replaced(layer, **{name: method}))
-            is_activated = type(layer) in _ACTIVATED and _is_plain(layer)
-            if is_activated and _name_of(layer.activation) in ("gelu", "silu"):
-                method = functools.partial(_activating, layer.activation)
-                stack.enter_context(of_keras.replaced(layer, activation=method))
-        yield
-
-
-def _is_plain(layer: Any) -> bool:
-    return layer.built and layer.compute_dtype == layer.variable_dtype == "float32"
+    if not (layer.built and layer.compute_dtype == layer.variable_dtype == "float32"):
+        return {}
+    if type(layer) in _METHODS:
+        name, wrapper = _METHODS[type(layer)]
+        return {name: functools.partial(wrapper, layer, getattr(layer, name))}
+    if type(layer) in _ACTIVATED and _name_of(layer.activation) in ("gelu", "silu"):
+        return {"activation": functools.partial(_activating, layer.activation)}
+    return {}
 
 
 def _name_of(activation: Any) -> str | None:

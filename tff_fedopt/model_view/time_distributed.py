@@ -4,9 +4,9 @@ Keras calls the inner layer for each step, and each step's gradient is as large 
 If the number of steps is unknown, Keras 3.16 takes the size of the batch for it.
 """
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -16,9 +16,9 @@ from keras import layers
 from tff_fedopt.errors import InputError
 from tff_fedopt.support.internals import of_keras
 
-_WINDOWED = "Conv", "MaxPooling", "AveragePooling", "GlobalMaxPooling", "GlobalAveragePooling"
+_SPATIAL = re.compile(r".*(Conv|Pooling|UpSampling|ZeroPadding|Cropping)\dD(Transpose)?")
 _BY_EXAMPLE = {
-    *(getattr(layers, f"{kind}{rank}D") for kind in _WINDOWED for rank in (1, 2, 3)),
+    *(kind for name, kind in vars(layers).items() if _SPATIAL.fullmatch(name)),
     *(layers.Dense, layers.Embedding, layers.Flatten, layers.Reshape, layers.InputLayer),
     *(layers.Activation, layers.ReLU, layers.LeakyReLU, layers.Dropout, layers.LayerNormalization),
     *(layers.LSTM, layers.GRU, layers.SimpleRNN, layers.Bidirectional, keras.Sequential),
@@ -26,25 +26,24 @@ _BY_EXAMPLE = {
 }
 
 
-@contextlib.contextmanager
-def at_once(model: Any) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for layer in of_keras.layers_within(model):
-            if type(layer).call is layers.TimeDistributed.call:
-                call = functools.partial(_call, layer, layer.call)
-                stack.enter_context(of_keras.replaced(layer, call=call))
-        yield
+def methods_for(layer: Any) -> dict[str, Any]:
+    if type(layer).call is not layers.TimeDistributed.call:
+        return {}
+    is_by_example = all(map(_is_by_example, of_keras.layers_within(layer.layer)))
+    return {"call": functools.partial(_at_once if is_by_example else _by_step, layer, layer.call)}
 
 
-def _call(layer: Any, call: Callable[..., Any], inputs: Any, **options: Any) -> Any:
-    """Gives `call` one step of a longer batch, if no example affects another in the inner layer."""
-    if not all(map(_is_by_example, of_keras.layers_within(layer.layer))):
-        if inputs.shape[1] is None:
-            raise InputError(
-                f"Layer {layer.name} needs a fixed number of steps in input_spec. Without one, "
-                f"Keras's TimeDistributed({type(layer.layer).__name__}) is wrong in a graph."
-            )
-        return call(inputs, **options)
+def _by_step(layer: Any, call: Callable[..., Any], inputs: Any, **options: Any) -> Any:
+    if inputs.shape[1] is None:
+        raise InputError(
+            f"Layer {layer.name} needs a fixed number of steps in input_spec. Without one, "
+            f"Keras's TimeDistributed({type(layer.layer).__name__}) is wrong in a graph."
+        )
+    return call(inputs, **options)
+
+
+def _at_once(_: Any, call: Callable[..., Any], inputs: Any, **options: Any) -> Any:
+    """Gives `call` one step of a longer batch."""
     if (mask := options.get("mask")) is not None:
         options["mask"] = _regrouped(mask, [None, 1], [-1, 1])
     outputs = call(_regrouped(inputs, [None, 1], [-1, 1]), **options)
@@ -52,7 +51,7 @@ def _call(layer: Any, call: Callable[..., Any], inputs: Any, **options: Any) -> 
 
 
 def _is_by_example(layer: Any) -> bool:
-    """An activation of the user's own may look at the whole batch."""
+    """No example affects another. A user's own activation may look at the whole batch."""
     if type(layer) not in _BY_EXAMPLE:
         return False
     functions = [getattr(layer, name, None) for name in ("activation", "recurrent_activation")]

@@ -84,15 +84,20 @@ class _Finder(importlib.abc.MetaPathFinder):
 
     def __init__(self, default_context: Callable[[], Any]):
         self._default_context = default_context
+        self._loads: dict[str, Callable[[_Execute, Any], None]] = {
+            "tensorflow": _load_quietly,
+            _TFF: self._load_tff,
+            _MENDS_OLD_JAX: _load_without_jax,
+        }
 
     def find_spec(self, name: str, path: Any, *_: Any) -> importlib.machinery.ModuleSpec | None:
-        loads = {"tensorflow": _load_quietly, _MENDS_OLD_JAX: _load_without_jax}
-        load = self._load_tff if name == _TFF else loads.get(name)
+        if name not in self._loads:
+            return None
         if name == _TFF:
             _require_tff()
-        spec: Any = load and importlib.machinery.PathFinder.find_spec(name, path)
-        if load and spec:
-            spec.loader.exec_module = functools.partial(load, spec.loader.exec_module)
+        spec: Any = importlib.machinery.PathFinder.find_spec(name, path)
+        if spec:
+            spec.loader.exec_module = functools.partial(self._loads[name], spec.loader.exec_module)
         return spec
 
     def _load_tff(self, execute: _Execute, tff: Any) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import MutableMapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -71,7 +70,7 @@ def experiment_for(settings: Settings, task: Task, built: Built | None = None) -
         weights = tensors.local(view.initial_weights)()
         state = with_rates(state._replace(global_model_weights=weights, client_work=work), settings)
     if settings.initial_weights:
-        weights = saved_models.load_weights(task.model, Path(settings.initial_weights).expanduser())
+        weights = saved_models.load_weights(task.model, settings.initial_weights)
         state = state._replace(global_model_weights=weights)
     state = server_state.sharing(state, process.frozen)
     memory.release(state_bytes := sum(leaf.nbytes for leaf in tree.flatten(state)))

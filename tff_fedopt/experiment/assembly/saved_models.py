@@ -33,8 +33,9 @@ def save(task: Task, weights: tff.learning.models.ModelWeights, folder: Path) ->
         draft.write_text(notes)
 
 
-def load_weights(model: Model, path: Path) -> tff.learning.models.ModelWeights:
+def load_weights(model: Model, file: str | Path) -> tff.learning.models.ModelWeights:
     """From a file that `save` wrote, in any release, or one of the task's bare model."""
+    path = Path(file).expanduser()
     if not path.is_file():
         raise InputError(f"--initial_weights names {path}, which is not a file.")
     holder, advice = model.build(), ""

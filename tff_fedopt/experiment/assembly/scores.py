@@ -1,7 +1,5 @@
 """A model's score on a split, and that of each client's own fine-tuned copy."""
 
-from pathlib import Path
-
 import numpy as np
 import tree
 
@@ -21,7 +19,7 @@ from tff_fedopt.training.scoring import Score
 
 def of(task: Task, settings: Settings, name: str, epochs: int) -> tuple[Score | None, Score]:
     """Before fine-tuning, if there is any, and after it. Both are on the same examples."""
-    saved = saved_models.load_weights(task.model, Path(settings.initial_weights).expanduser())
+    saved = saved_models.load_weights(task.model, settings.initial_weights)
     weights, split = tree.map_structure(aligned.read_only, saved), task.splits()[name]
     evaluator = Evaluator(ModelView(model_fn_for(task), settings.seed))
     scorer = scorer_of(evaluator)

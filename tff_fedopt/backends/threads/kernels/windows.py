@@ -106,7 +106,7 @@ class Multiplied:
         return tf.reshape(total, [-1, *found.shape[1:3], self.single.channels // self.count])
 
     def _copier(self) -> np.ndarray:
-        """A product with it is several times faster than TensorFlow's gathers and short sums."""
+        """TensorFlow's gathers and short sums take up to ten times as long as a product with it."""
         run = math.gcd(self.single.channels // self.count, _COPIED_CHANNELS)
         return np.eye(run, dtype=np.float32).repeat(self.count, 1)
 
