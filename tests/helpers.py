@@ -107,6 +107,17 @@ def numbers(results):
     return [{k: float(v) for k, v in row.items() if v and "seconds" not in k} for row in rows]
 
 
+def computed(function, arrays):
+    """In a graph, which may use our kernels."""
+    from tff_fedopt.support.internals import c_api
+
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        fed = [tf.compat.v1.placeholder(array.dtype, array.shape) for array in arrays]
+        results = function(*fed)
+        c_api.register_kernels()
+        return session.run(results, dict(zip(fed, arrays, strict=True)))
+
+
 def use_every_kernel(monkeypatch):
     """Also on models too small to repay it."""
     from tff_fedopt.backends.threads.rewrites import (

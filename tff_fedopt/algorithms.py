@@ -80,7 +80,7 @@ def _naming_ours[**P](build: Callable[P, FedOptProcess]) -> Callable[P, FedOptPr
 
 
 @_naming_ours
-@of_tensorflow.without_stacks()
+@of_tensorflow.fast_tracing()
 def build_fed_opt(
     model_fn: ModelFn,
     *,

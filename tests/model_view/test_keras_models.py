@@ -220,6 +220,27 @@ def test_a_keras_2_model_made_earlier_still_runs():
     assert model.evaluate(x, y, verbose=0) == before
 
 
+def test_a_keras_2_layer_may_branch_on_a_tensor():
+    class Folded(tf.keras.layers.Layer):
+        def call(self, x):
+            if tf.reduce_sum(x) < 0:
+                x = -x
+            return x
+
+    def model_fn():
+        stack = [tf.keras.Input((4,)), Folded(), tf.keras.layers.Dense(4, use_bias=False)]
+        spec = (tf.TensorSpec([None, 4]),) * 2
+        loss = tf.keras.losses.MeanSquaredError()
+        return tff_fedopt.from_keras_model(tf.keras.Sequential(stack), loss, spec)
+
+    x, y = np.abs(helpers.normal((3, 4), (3, 4)))
+    process = BUILDERS["ours"](model_fn)
+    (kernel,) = process.initialize().global_model_weights.trainable
+    result = tff_fedopt.simulate(process, {0: (-x, y)}, rounds=1, batch_size=3)
+    gradient = 2 * x.T @ (x @ kernel - y) / y.size
+    helpers.assert_close(result.model_weights.trainable, [kernel - 0.1 * gradient])
+
+
 def distributed(inner):
     model = keras.Sequential([keras.Input((None, 4)), keras.layers.TimeDistributed(inner)])
     spec = (tf.TensorSpec([None, None, 4]),) * 2

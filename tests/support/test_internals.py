@@ -204,6 +204,6 @@ def test_a_helper_has_no_machine_code_of_its_own():
 
 def test_ops_record_their_stacks_again_after_a_stretch_without():
     with tf.Graph().as_default():
-        with of_tensorflow.without_stacks(), of_tensorflow.without_stacks():
+        with of_tensorflow.fast_tracing(), of_tensorflow.without_stacks():
             inside = tf.constant(1)
         assert (len(inside.op.traceback), len(tf.constant(1).op.traceback) > 0) == (0, True)

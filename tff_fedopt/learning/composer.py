@@ -13,6 +13,7 @@ from tff_fedopt.learning import traffic
 from tff_fedopt.model_view.view import ModelWeights
 from tff_fedopt.optimizers import Optimizer
 from tff_fedopt.support import tensors
+from tff_fedopt.support.internals import of_tensorflow
 from tff_fedopt.support.tensors import local
 
 templates = tff.learning.templates
@@ -42,25 +43,26 @@ class Round:
     ):
         self.client_work = client_work
         self.view = client_work.solver.view
-        self._diagnostics = diagnostics
+        self._optimizer, self._diagnostics = server_optimizer, diagnostics
         sent, normalised = client_work.sent_type, client_work.solver.normaliser
         weight_type = tff.to_type((sent.weight, sent.normaliser)) if normalised else sent.weight
         self.distributor = templates.build_broadcast_process(self.view.weights_type)
         self.aggregator = create_weighted(aggregator, sent.update, weight_type)
         self.is_private = noise.is_private(aggregator, self.aggregator)
         self._bytes_up = traffic.bytes_up(client_work, self.aggregator)
-        self.finalizer = templates.build_apply_optimizer_finalizer(
-            server_optimizer, self.view.weights_type, _never_reject
-        )
         self.initialize = tff.federated_computation(self._initialize)
         self.state_type = self.initialize.type_signature.result
         client_types = list(client_work.next.type_signature.parameter)[2:]
         self.run = tff.federated_computation(self._run, self.state_type, *client_types)
 
     def _initialize(self) -> Any:
-        stages = self.distributor, self.client_work, self.aggregator, self.finalizer
-        weights = tff.federated_eval(local(self.view.initial_weights), tff.SERVER)
-        return tff.federated_zip(State(weights, *(stage.initialize() for stage in stages)))
+        def of_server() -> Any:
+            specs = self.view.specs.trainable
+            return self.view.initial_weights(), self._optimizer.initialize(specs)
+
+        weights, optimizer = tff.federated_eval(local(of_server), tff.SERVER)
+        stages = self.distributor, self.client_work, self.aggregator
+        return tff.federated_zip(State(weights, *(s.initialize() for s in stages), optimizer))
 
     def _run(self, state: Any, data: Any, client_states: Any, assignments: Any) -> RoundOutput:
         weights = state.global_model_weights
@@ -72,18 +74,10 @@ class Round:
         normalised = self.client_work.solver.normaliser
         weight = tff.federated_zip((sent.weight, sent.normaliser)) if normalised else sent.weight
         aggregated = self.aggregator.next(state.aggregator, sent.update, weight)
-        update = aggregated.result
-        if self.client_work.solver.corrections:
-            correct = local(self.client_work.corrected_update)
-            update = tff.federated_map(correct, (worked.state, update))
-        finalized = self.finalizer.next(state.finalizer, weights, update)
-
-        stages = OrderedDict(
-            distributor=distributed, client_work=worked, aggregator=aggregated, finalizer=finalized
-        )
-        proposed = tff.federated_zip(State(finalized.result, *(s.state for s in stages.values())))
+        stages = OrderedDict(distributor=distributed, client_work=worked, aggregator=aggregated)
+        proposed = OrderedDict((name, stage.state) for name, stage in stages.items())
         statistics = tff.federated_sum(tff.federated_zip((sent.statistics, sent.weight)))
-        state, accepted, summary = tff.federated_map(
+        state, accepted, finalized, summary = tff.federated_map(
             local(self._settle),
             (state, proposed, statistics, worked.measurements.clients, aggregated.result),
         )
@@ -92,15 +86,20 @@ class Round:
         reported = sent.report, worked.result.update_norm, worked.result.status
         return RoundOutput(
             state,
-            tff.federated_zip(OrderedDict(metrics, round=summary)),
+            tff.federated_zip(OrderedDict(metrics, finalizer=finalized, round=summary)),
             tff.federated_map(local(_settle_client), settled),
             tff.federated_map(local(self._client_metrics), reported),
         )
 
     def _settle(
-        self, old: Any, new: Any, statistics: Any, clients: Any, update: Any
+        self, old: Any, proposed: Any, statistics: Any, clients: Any, update: Any
     ) -> tuple[Any, ...]:
-        trainable = self.view.constrained(new.global_model_weights.trainable)
+        """The server's step, which is undone with the rest of the round unless all is finite."""
+        corrected = self.client_work.corrected_update(proposed["client_work"], update)
+        optimizer, trainable = of_tensorflow.with_autograph(self._optimizer.next)(
+            old.finalizer, old.global_model_weights.trainable, corrected
+        )
+        trainable = self.view.constrained(trainable)
         others = list(old.global_model_weights.non_trainable)
         before = [others[index] for index in self.view.statistics]
         after = [
@@ -111,7 +110,7 @@ class Round:
         old = old._replace(
             global_model_weights=old.global_model_weights._replace(non_trainable=before)
         )
-        new = new._replace(global_model_weights=ModelWeights(trainable, after))
+        new = State(ModelWeights(trainable, after), **proposed, finalizer=optimizer)
         # A private round adds its noise whoever came: skipping it would show that nobody did.
         accepted = ((clients["valid"] > 0) | self.is_private) & tensors.all_finite(new)
 
@@ -134,6 +133,7 @@ class Round:
         return (
             state._replace(global_model_weights=ModelWeights(trainable, others)),
             accepted,
+            OrderedDict(update_non_finite=tf.cast(~tensors.all_finite(corrected), tf.int32)),
             summary,
         )
 
@@ -143,21 +143,14 @@ class Round:
     def get_hparams(self, state: Any) -> Any:
         return OrderedDict(
             client_work=self.client_work.get_hparams(state.client_work),
-            finalizer=self.finalizer.get_hparams(state.finalizer),
+            finalizer=self._optimizer.get_hparams(state.finalizer),
         )
 
     def set_hparams(self, state: Any, hparams: Any) -> Any:
         return state._replace(
             client_work=self.client_work.set_hparams(state.client_work, hparams["client_work"]),
-            finalizer=self.finalizer.set_hparams(state.finalizer, hparams["finalizer"]),
+            finalizer=self._optimizer.set_hparams(state.finalizer, hparams["finalizer"]),
         )
-
-
-@tf.autograph.experimental.do_not_convert
-def _never_reject(_: Any, update: Any) -> tuple[bool, Any]:
-    """The round is undone as a whole, later; this only measures."""
-    non_finite = tf.cast(~tensors.all_finite(update), tf.int32)
-    return False, OrderedDict(update_non_finite=non_finite)
 
 
 def _settle_client(accepted: tf.Tensor, old: ClientState, corrections: Any) -> ClientState:

@@ -11,7 +11,7 @@ import tensorflow_federated as tff
 
 from tff_fedopt.errors import InputError
 from tff_fedopt.model_view import low_rank, marked_layers, time_distributed
-from tff_fedopt.support.internals import of_keras
+from tff_fedopt.support.internals import of_keras, of_tensorflow
 
 MODELS = keras.Model | tf.keras.Model
 _METRICS = keras.metrics.Metric | tf.keras.metrics.Metric
@@ -146,7 +146,9 @@ class _KerasModel(tff.learning.models.VariableModel):
         }
         self._unseeded = keras.random.SeedGenerator(0)
         # Some metrics, and layers inside a user's own, make their variables at the first batch.
-        if metrics or not all(layer.built for layer in of_keras.layers_within(model)):
+        if metrics:
+            self.forward_pass.get_concrete_function(input_spec, training=False)
+        if not all(layer.built for layer in of_keras.layers_within(model)):
             self.forward_pass.get_concrete_function(input_spec, training=True)
         self._results = {
             name: (metric, key) for metric in metrics for name, key in _names_of(metric).items()
@@ -184,10 +186,11 @@ class _KerasModel(tff.learning.models.VariableModel):
         own = {name: _unwrapped(metric.variables) for name, (metric, _) in self._results.items()}
         return own | self._sums
 
-    @tf.function
+    @tf.function(autograph=False)
     def predict_on_batch(self, x: Any, training: bool = True) -> Any:
         return self._predict(x, training)
 
+    @of_tensorflow.autograph_left_to_keras
     def _predict(self, x: Any, training: bool) -> Any:
         # Keras 3 counts up from a fixed seed, which every client would repeat in every round. A
         # draw of TensorFlow's own follows the backend's seed instead.
@@ -196,8 +199,13 @@ class _KerasModel(tff.learning.models.VariableModel):
         with of_keras.keras_default_generator(self._unseeded), _with_our_methods(self._model):
             return self._model(x, training=training)
 
-    @tf.function
+    @tf.function(autograph=False)
     def forward_pass(self, batch_input: Any, training: bool = True) -> Any:
+        return self.inline_pass(batch_input, training)
+
+    @of_tensorflow.autograph_left_to_keras
+    def inline_pass(self, batch_input: Any, training: bool) -> Any:
+        """In the caller's graph. A function's gradient is slower to trace, and loses shapes."""
         inputs, labels = _pair(batch_input)
         stale = {id(term): term for term in self._model.losses}  # in a graph Keras 2 keeps them all
         predictions = self._predict(inputs, training)

@@ -45,7 +45,7 @@ class Pass(NamedTuple):
 class ModelView:
     """Traces `model_fn` once. Its methods then retrace it, without variables, where called."""
 
-    @of_tensorflow.without_stacks()
+    @of_tensorflow.fast_tracing()
     @of_keras.keras_2_restored()
     def __init__(self, model_fn: ModelFn, seed: int = 0):
         checks.seed(seed=seed)
@@ -69,7 +69,11 @@ class ModelView:
         self.batch_type = tff.types.tensorflow_to_type(model.input_spec)
         self.specs = ModelWeights(*map(_specs, (self._trainable, self._non_trainable)))
         self.weights_type = tff.types.tensorflow_to_type(self.specs)
-        rewritten, self.statistics = self._find_written()
+        written = of_tensorflow.variables_written_by(self._outputs[True][0].op)
+        rewritten, self.statistics = (
+            [index for index, variable in enumerate(group) if variable.handle.name in written]
+            for group in (self._trainable, self._non_trainable)
+        )
         """Which non-trainable weights training changes, as BatchNorm's does."""
         self.frozen = sorted(set(range(len(self._non_trainable))) - set(self.statistics))
         """The other non-trainable weights."""
@@ -101,7 +105,7 @@ class ModelView:
         @tf.function(autograph=False)
         def train(batch: Any) -> tuple[tf.Tensor, list[Any]]:
             with tf.GradientTape() as tape:
-                loss = model.forward_pass(batch, training=True).loss
+                loss = getattr(model, "inline_pass", model.forward_pass)(batch, training=True).loss
             return loss, _filled(tape.gradient(loss, self._trainable), self._trainable)
 
         @tf.function(autograph=False)
@@ -131,16 +135,6 @@ class ModelView:
                 tf.identity_n(tf.nest.flatten(made, expand_composites=True))
         nodes.forget_layers(graph_def := graph.as_graph_def())  # whose names count up in a process
         return hashlib.sha256(graph_def.SerializeToString(deterministic=True)).hexdigest()
-
-    def _find_written(self) -> list[list[int]]:
-        """The trainable weights, and the others, that a training pass sets."""
-        with tf.Graph().as_default():
-            weights = tf.nest.map_structure(_placeholder, self.specs)
-            batch = [_placeholder(tensor) for tensor in self._batch]
-            seed = tf.zeros([2], tf.int64)
-            after = self.run(weights, self.initial_metric_state(), batch, seed, training=True)
-            groups = zip(weights, (after.trainable, after.non_trainable), strict=True)
-            return [[i for i, x in enumerate(old) if x is not new[i]] for old, new in groups]
 
     def constrained(self, trainable: Tensors) -> Tensors:
         """After the constraints of their layers, which Keras applies to each optimizer step."""

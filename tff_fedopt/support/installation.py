@@ -21,6 +21,8 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from tff_fedopt.support import memory
+
 type _Execute = Callable[[types.ModuleType], None]
 _TFF = "tensorflow_federated"
 _MENDS_OLD_JAX = "keras.src.callbacks.orbax_checkpoint"  # and imports it only for that
@@ -100,6 +102,7 @@ class _Finder(importlib.abc.MetaPathFinder):
             spec.loader.exec_module = functools.partial(self._loads[name], spec.loader.exec_module)
         return spec
 
+    @memory.uncollected(lasting=True)
     def _load_tff(self, execute: _Execute, tff: Any) -> None:
         for place, (function, feature) in _LOST.items():
             lost = functools.partial(_refuse, feature)
@@ -130,6 +133,7 @@ def _meet_run_time_needs(tff: Any) -> None:
         atexit.register(loop.close)
 
 
+@memory.uncollected(lasting=True)
 def _load_quietly(execute: _Execute, tensorflow: types.ModuleType) -> None:
     """Its C++ announces oneDNN before it reads its log level, and no setting stops that."""
     with tempfile.TemporaryFile("w+") as log:
@@ -205,11 +209,7 @@ def import_tff() -> None:
     """As fast as it can be, for our binaries, which use none of TensorFlow's or Keras's extras."""
     if sys.modules.get(_TFF):
         return
-    gc.disable()  # the import makes millions of objects that live for good
-    try:
-        with _standing_in(matplotlib=None, sklearn=None):
-            importlib.import_module(_TFF)
-        logging.getLogger("tensorflow").setLevel(logging.ERROR)  # of names that TFF still uses
-    finally:
-        gc.freeze()
-        gc.enable()
+    with _standing_in(matplotlib=None, sklearn=None):
+        importlib.import_module(_TFF)
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)  # of names that TFF still uses
+    gc.freeze()  # the import makes millions of objects that live for good

@@ -6,7 +6,7 @@ import pytest
 import scipy.stats
 import tensorflow as tf
 import tensorflow_federated as tff
-from helpers import assert_close, normal, use_every_kernel
+from helpers import assert_close, computed, normal, use_every_kernel
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -20,12 +20,6 @@ from tff_fedopt.backends.threads.kernels.normalisation import Normalisation
 from tff_fedopt.backends.threads.kernels.recurrence import Recurrence
 from tff_fedopt.backends.threads.rewrites import narrow_floats
 from tff_fedopt.graphs import nodes
-
-
-def computed(function, arrays):
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        fed = [tf.compat.v1.placeholder(array.dtype, array.shape) for array in arrays]
-        return session.run(function(*fed), dict(zip(fed, arrays, strict=True)))
 
 
 def with_gradients(function, *tensors):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_federated as tff
-from helpers import assert_close, assert_identical, normal
+from helpers import assert_close, assert_identical, computed, normal
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -56,13 +56,14 @@ def test_a_product_is_numpys_and_leaves_its_inputs_alone(sizes, choices):
     (rows, depth, columns), (flip_left, flip_right, subtract, is_bias) = sizes, choices
     left, right, base = normal((rows, depth), (depth, columns), (rows, columns)[is_bias:])
     arrays = left.T if flip_left else left, right.T if flip_right else right, base
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        inputs = [tf.compat.v1.placeholder(tf.float32, array.shape) * 1 for array in arrays]
-        made = products.multiply_add(
-            *inputs, 0.25, transposes=(flip_left, flip_right), subtract=subtract
-        )
-        fed = {tensor.op.inputs[0]: array for tensor, array in zip(inputs, arrays, strict=True)}
-        in_place, (apart, after) = session.run(made, fed), session.run([made, inputs], fed)
+
+    def product(*fed):
+        inputs = [tensor * 1 for tensor in fed]
+        flips = flip_left, flip_right
+        return products.multiply_add(*inputs, 0.25, transposes=flips, subtract=subtract), inputs
+
+    in_place = computed(lambda *fed: product(*fed)[0], arrays)
+    apart, after = computed(product, arrays)
     assert_close([apart], [base + (-0.25 if subtract else 0.25) * (left.astype("d") @ right)], 3e-5)
     assert_identical([in_place, after], [apart, arrays])
 
@@ -112,9 +113,12 @@ def test_a_product_of_shapes_that_do_not_fit_is_refused():
 
 
 def run_cross_entropy(logits, labels):
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        fed = tf.compat.v1.placeholder(tf.int32, [None])
-        return session.run(cross_entropy.with_gradient(tf.constant(logits), fed), {fed: labels})
+    def of(fed):
+        return cross_entropy.with_gradient(
+            tf.constant(logits), tf.compat.v1.placeholder_with_default(fed, [None])
+        )
+
+    return computed(of, [np.asarray(labels, np.int32)])
 
 
 @given(st.integers(0, 5), st.integers(1, 130), st.sampled_from([0.1, 5, 100, 1e6]))

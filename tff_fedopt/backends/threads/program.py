@@ -16,12 +16,14 @@ from tff_fedopt.backends.threads.segment_runner import SegmentRunner
 from tff_fedopt.backends.threads.sums import Sums
 from tff_fedopt.data.batches import Batches
 from tff_fedopt.support import aligned
+from tff_fedopt.support.internals import of_tensorflow
 
 type Known = dict[Slot, Any]
 type Key = Callable[[int], np.ndarray]
 
 
 class Program:
+    @of_tensorflow.fast_tracing()
     def __init__(self, computation: tff.Computation):
         self._plan = plan_of(computation)
         self._parameter, self._result = values.signature_of(computation)

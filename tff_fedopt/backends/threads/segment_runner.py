@@ -47,7 +47,7 @@ class SegmentRunner:
 class _Graph:
     """`batched` lists the inputs that are `Batches` and not datasets."""
 
-    @of_tensorflow.without_stacks()
+    @of_tensorflow.fast_tracing()
     def __init__(
         self,
         segment: Segment,

@@ -26,6 +26,9 @@ def config_for(graph_def: tf.compat.v1.GraphDef, alone: bool) -> tf.compat.v1.Co
     )
     rewrites = config.graph_options.rewrite_options
     rewrites.meta_optimizer_iterations = rewrites.ONE
+    # These take long and find nothing on a CPU.
+    rewrites.layout_optimizer = rewrites.implementation_selector = rewrites.OFF
+    rewrites.memory_optimization, rewrites.disable_tfg_optimizer = rewrites.NO_MEM_OPT, True
     if not any(node.op.endswith("While") for node in nodes.every_node(graph_def)):
         # Optimising would not repay its time, and would keep a copy of the initial weights.
         rewrites.disable_meta_optimizer = True
@@ -33,7 +36,6 @@ def config_for(graph_def: tf.compat.v1.GraphDef, alone: bool) -> tf.compat.v1.Co
     functions = graph_def.library.function
     if not any(_is_heavy(node) for function in functions for node in function.node_def):
         config.experimental.executor_type = of_tensorflow.SINGLE_THREADED_EXECUTOR
-        rewrites.memory_optimization = rewrites.NO_MEM_OPT  # it makes reference variables
         rewrites.remapping = rewrites.OFF  # it makes fused ops that only oneDNN implements
     return config
 

@@ -43,6 +43,7 @@ _fail = _external("TF_OpKernelContext_Failure", void(voidptr, voidptr))
 _INVALID_ARGUMENT = tf.errors.INVALID_ARGUMENT
 _DIGIT = 1  # holds the place of one in a reason
 
+_FUNCTIONS: dict[str, Callable[[Any, Any], None]] = {}  # of the ops that are defined
 _KERNELS: dict[str, Any] = {}  # TensorFlow holds only their addresses
 _REGISTERING = threading.Lock()
 
@@ -138,17 +139,15 @@ def op(function: Callable[[Any, Any], None]) -> Callable[..., list[tf.Tensor]]:
     """`function(_, context)` takes every input with `array`.
 
     Or it takes them with `matrix` and fills each `result`; then call the op with their shapes.
-    It is compiled when it is first used.
+    A graph that has it can run once `register_kernels` is called.
     """
     name = OWN_OPS + function.__name__.title().replace("_", "")
 
     def apply(*inputs: tf.Tensor, results: Sequence[Any] = ()) -> list[tf.Tensor]:
         with _REGISTERING:
-            if name not in _KERNELS:  # TensorFlow aborts on a second of that name
-                _KERNELS[name] = numba_cache.cfunc(
-                    function, void(voidptr, voidptr), error_model="numpy", fastmath={"contract"}
-                )
-                _register(name, _KERNELS[name])
+            if name not in _FUNCTIONS:  # TensorFlow aborts on a second of that name
+                _FUNCTIONS[name] = function
+                _define(name)
         made: Sequence[Any] = [tf.TensorSpec(shape, tf.float32) for shape in results] or inputs
         attrs = {"Tin": _dtypes(inputs), "Tout": _dtypes(made)}
         outputs = create_op(name, inputs, attrs).outputs
@@ -166,7 +165,19 @@ def own_zeros(shape: list[Any], dtype: tf.DType) -> tf.Tensor:
     return tf.raw_ops.Empty(shape=shape, dtype=dtype, init=True)
 
 
-def _register(name: str, kernel: Any) -> None:
+def register_kernels() -> None:
+    """Of the ops used so far; all at once, since TensorFlow then copies its whole registry."""
+    with _REGISTERING:
+        for name in _FUNCTIONS.keys() - _KERNELS.keys():
+            kernel = _KERNELS[name] = numba_cache.cfunc(
+                _FUNCTIONS[name], void(voidptr, voidptr), error_model="numpy", fastmath={"contract"}
+            )
+            builder = _call("NewKernelBuilder", name.encode(), b"CPU", None, kernel.ctypes, None)
+            _call("RegisterKernelBuilder", name.encode(), builder, status := _call("NewStatus"))
+            _call("DeleteStatus", status)
+
+
+def _define(name: str) -> None:
     status, definition = _call("NewStatus"), _call("NewOpDefinitionBuilder", name.encode())
     for attr in (b"Tin", b"Tout"):
         _call("OpDefinitionBuilderAddAttr", definition, attr + b": list(type)")
@@ -175,8 +186,6 @@ def _register(name: str, kernel: Any) -> None:
     any_shapes = _API.TF_ShapeInferenceContextSetUnknownShape
     _call("OpDefinitionBuilderSetShapeInferenceFunction", definition, any_shapes)
     _call("RegisterOpDefinition", definition, status)
-    builder = _call("NewKernelBuilder", name.encode(), b"CPU", None, kernel.ctypes, None)
-    _call("RegisterKernelBuilder", name.encode(), builder, status)
     _call("DeleteStatus", status)
 
 

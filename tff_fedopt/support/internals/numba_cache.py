@@ -15,6 +15,7 @@ from typing import Any
 
 import numba
 from numba.core import caching, ccallback, serialize, sigutils
+from numba.core.runtime import rtsys
 
 _PACKAGE = Path(__file__).parents[2]
 
@@ -33,7 +34,7 @@ def cfunc(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
 def _cached(compiled: Any, function: Callable[..., Any]) -> Any:
     with contextlib.suppress(RuntimeError, OSError):  # nowhere to write, as in some containers
         stamp = _stamp_of(Path(inspect.getfile(function)))
-        cache: Any = caching.FunctionCache(function)
+        cache: Any = _Cache(function)
         cache._cache_file = _Files(stamp, cache.cache_path, cache._impl.filename_base)
         compiled._cache = cache
     return compiled
@@ -60,6 +61,13 @@ def _imported_by(file: Path) -> list[Path]:
     stems = [_PACKAGE.parent.joinpath(*parts) for parts in ours]
     paths = [path for stem in stems for path in (stem.with_suffix(".py"), stem / "__init__.py")]
     return [path for path in dict.fromkeys(paths) if path.is_file()]
+
+
+class _Cache(caching.FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own would first import all that its compiler knows, which takes longer."""
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 class _Files(caching.IndexDataCacheFile):

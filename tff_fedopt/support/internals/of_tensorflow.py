@@ -10,8 +10,11 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf.internal import api_implementation
 from tensorflow.core.protobuf import config_pb2
-from tensorflow.python.framework import ops
+from tensorflow.python.autograph.impl import api as autograph
+from tensorflow.python.framework import auto_control_deps_utils, ops
 from tensorflow.python.util import tf_stack
+
+from tff_fedopt.support import memory
 
 OUTPUT_SHAPES, INPUT_SHAPES = "_output_shapes", "_input_shapes"
 """The attributes that hold what is known of a node's shapes, and of a function's."""
@@ -47,15 +50,32 @@ def remember_types() -> None:
 
 
 @contextlib.contextmanager
-def without_stacks() -> Iterator[None]:
+def fast_tracing() -> Iterator[None]:
     """A graph that is to be serialised loses each op's Python stack, which is slow to record."""
     none = _EXTRACT_STACK(sys.getrecursionlimit())
     before, tf_stack.extract_stack = tf_stack.extract_stack, lambda stacklevel=1: none
     try:
-        yield
+        with memory.uncollected():
+            yield
     finally:
         if before is _EXTRACT_STACK:  # whichever thread began it
             tf_stack.extract_stack = before
+
+
+def autograph_left_to_keras[F: Callable[..., Any]](function: F) -> F:
+    """Like `do_not_convert`, but Keras 2 still converts the layers, losses and metrics it calls."""
+    return autograph.call_with_unspecified_conversion_status(function)
+
+
+def with_autograph[F: Callable[..., Any]](function: F) -> F:
+    """As in a `tf.function`, but traced into the caller's graph."""
+    return autograph.convert(recursive=True)(function)
+
+
+def variables_written_by(call: tf.Operation) -> set[str]:
+    """The names of the handles that the function does not only read."""
+    _, written = auto_control_deps_utils.get_read_write_resource_inputs(call)
+    return {handle.name for handle in written}
 
 
 def computation_proto(serialised: bytes) -> Any:

@@ -3,6 +3,8 @@
 It may import `kernels`, late.
 """
 
+from collections.abc import Iterable
+
 import tensorflow as tf
 
 from tff_fedopt.backends.threads.rewrites import (
@@ -45,13 +47,16 @@ def rewritten(graph_def: tf.compat.v1.GraphDef) -> tf.compat.v1.GraphDef:
             pools.speed_gradients(loop.inside)
             row_reads.read_first(loop.inside)
             scatters.spare_copies(loop)
-            products.compile_large(loop.inside, _has_kernels(loop.inside))
-            dropout.draw_faster(loop.inside, _has_kernels(loop.inside))
-            cross_entropy.vectorise(loop.inside, _has_kernels(loop.inside))
+            for rewrite in (products.compile_large, dropout.draw_faster, cross_entropy.vectorise):
+                rewrite(loop.inside, _has_kernels(loop.inside.nodes))
     fusion.fuse(graph_def, bodies)
+    if _has_kernels(nodes.every_node(graph_def)):
+        from tff_fedopt.support.internals import c_api
+
+        c_api.register_kernels()
     return graph_def
 
 
-def _has_kernels(body: Editor) -> bool:
+def _has_kernels(body: Iterable[nodes.Node]) -> bool:
     """If so, Numba is loaded already."""
-    return any(node.op.startswith(OWN_OPS) for node in body.nodes)
+    return any(node.op.startswith(OWN_OPS) for node in body)
