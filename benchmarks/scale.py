@@ -151,9 +151,10 @@ def scaffold(folder):
     }
     flags |= {"total_rounds": 700, "client_learning_rate": 0.01}
     alone = train(folder, "alone", **flags)
-    store = folder / "checkpoints/alone/clients.sqlite"
-    print(f"on disk: {store.stat().st_size / 1e9:.1f} GB; seconds: {alone['seconds']}")
-    store.unlink()
+    store = folder / "checkpoints/alone/clients"
+    size = sum(file.stat().st_size for file in store.iterdir())
+    print(f"on disk: {size / 1e9:.1f} GB; seconds: {alone['seconds']}")
+    shutil.rmtree(store)
     if train(folder, "killed", writing_a_checkpoint, **flags):
         sys.exit("The run was not caught while writing a checkpoint. Try again.")
     print(

@@ -4,6 +4,7 @@ The C API, Numba's cache and oneDNN's ops are run by test_native_ops, test_numba
 test_threads_backend.
 """
 
+import gc
 import logging
 import random
 
@@ -89,6 +90,7 @@ def test_a_deeply_nested_proto_parses():
 def test_an_op_made_through_the_c_api_runs_and_refuses(number):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         refused = refusing(tf.constant(number, tf.int64), c_api.reason("is", ends_in_number=True))
+        c_api.register_kernels()
         with pytest.raises(tf.errors.InvalidArgumentError, match=rf"is *{number}\s"):
             session.run(refused)
 
@@ -202,8 +204,25 @@ def test_a_helper_has_no_machine_code_of_its_own():
     assert "define available_externally" in result.library.get_llvm_str()
 
 
+def test_a_call_knows_the_variables_that_it_writes_even_in_a_loop():
+    with tf.Graph().as_default():
+        read, written = tf.Variable(1.0), tf.Variable(1.0)
+
+        @tf.function(autograph=False)
+        def call():
+            return tf.while_loop(lambda x: x < 9, lambda x: [written.assign_add(read * x)], [1.0])
+
+        assert of_tensorflow.variables_written_by(call()[0].op) == {written.handle.name}
+
+
+def test_garbage_is_collected_again_after_tracing():
+    with of_tensorflow.fast_tracing():
+        assert not gc.isenabled()
+    assert gc.isenabled()
+
+
 def test_ops_record_their_stacks_again_after_a_stretch_without():
     with tf.Graph().as_default():
-        with of_tensorflow.fast_tracing(), of_tensorflow.without_stacks():
+        with of_tensorflow.fast_tracing(), of_tensorflow.fast_tracing():
             inside = tf.constant(1)
         assert (len(inside.op.traceback), len(tf.constant(1).op.traceback) > 0) == (0, True)

@@ -57,8 +57,11 @@ def test_each_epoch_has_every_row_once(size, batch_size, epochs, cap):
 actions = st.one_of(st.integers(0, 5), st.sampled_from(["save", "crash", "crash while saving"]))
 
 
-@given(st.lists(actions, max_size=30), st.sampled_from([0, 20, 1000]))
-def test_the_store_returns_to_its_last_checkpoint_after_a_crash(tmp_path_factory, script, memory):
+@given(st.lists(actions, max_size=30), st.sampled_from([0, 2, 9]), st.sampled_from([1, 40_000]))
+def test_the_store_returns_to_its_last_checkpoint_after_a_crash(
+    tmp_path_factory, script, held, size
+):
+    memory = held * (8 * size + 4)
     path = tmp_path_factory.mktemp("store") / "clients.sqlite"
     store, now, saved, saved_round = ClientStore(path, 0, memory), {}, {}, 0
     for round_number, action in enumerate(script, 1):
@@ -72,10 +75,46 @@ def test_the_store_returns_to_its_last_checkpoint_after_a_crash(tmp_path_factory
             store.close()
             store, now = ClientStore(path, saved_round, memory), dict(saved)
         else:
-            store.put(action, [np.array([round_number]), np.float32(0.5)])
+            store.put(action, [np.full(size, round_number), np.float32(0.5)])
             now[action] = round_number
         states = {client: store.get(client) for client in range(6)}
-        assert {client: int(state[0][0]) for client, state in states.items() if state} == now
+        assert {client: int(state[0][-1]) for client, state in states.items() if state} == now
+    store.close()
+
+
+LARGE = [np.arange(40_000)]
+
+
+def test_the_store_keeps_only_the_files_that_a_checkpoint_needs(tmp_path):
+    store = ClientStore(tmp_path / "clients.sqlite")
+    for round_number in (1, 2, 3):
+        store.put(7, LARGE)
+        store.save(round_number)
+    store.forget_before(2)
+    store.close()
+    assert {file.name for file in (tmp_path / "clients").iterdir()} == {"7_1.arrays", "7_2.arrays"}
+
+
+def test_a_state_that_is_cut_short_or_missing_is_named(tmp_path):
+    store = ClientStore(tmp_path / "clients.sqlite", memory_bytes=0)
+    store.put(7, LARGE)
+    store.save(1)
+    (file,) = (tmp_path / "clients").iterdir()
+    file.write_bytes(file.read_bytes()[:-8])
+    with pytest.raises(InputError, match=r"7_0\.arrays is damaged"):
+        store.get(7)
+    store.close()
+    file.unlink()
+    with pytest.raises(InputError, match=r"missing: .*7_0\.arrays"):
+        ClientStore(tmp_path / "clients.sqlite", 1)
+
+
+def test_a_state_that_could_not_be_written_fails_the_checkpoint(tmp_path):
+    store = ClientStore(tmp_path / "clients.sqlite", memory_bytes=0)
+    (tmp_path / "clients" / "7_0.arrays").mkdir(parents=True)
+    store.put(7, LARGE)
+    with pytest.raises(IsADirectoryError):
+        store.save(1)
     store.close()
 
 

@@ -8,7 +8,7 @@ from helpers import assert_identical
 
 import tff_fedopt
 from tff_fedopt import InputError
-from tff_fedopt.training import simulation
+from tff_fedopt.training import client_store, simulation
 from tff_fedopt.training.client_store import ClientStore
 
 CLIENTS = dict(enumerate(helpers.blobs((9, 7, 12, 1, 5, 8))))
@@ -28,6 +28,7 @@ def test_a_run_in_pieces_is_the_whole_run(run, memory_bytes, monkeypatch):
     whole = run(rounds=7)
     store = functools.partial(ClientStore, memory_bytes=memory_bytes)
     monkeypatch.setattr(simulation, "ClientStore", store)
+    monkeypatch.setattr(client_store, "_FILE_BYTES", 0)
     first = run(rounds=2)
     for _ in range(2):  # going on leaves the earlier result as it was
         last = run(rounds=2, resume=run(rounds=3, resume=first))

@@ -1,6 +1,7 @@
 """Where files go, and writing them so that a crash leaves the old one or the new one."""
 
 import contextlib
+import mmap
 import os
 import shutil
 from collections.abc import Callable, Iterator
@@ -43,6 +44,12 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def cache(path: Path) -> None:
+    """Has the system hold the file in memory, without copying it."""
+    with path.open("rb") as file:
+        mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | mmap.MAP_POPULATE, mmap.PROT_READ).close()
 
 
 def remove(path: Path) -> None:

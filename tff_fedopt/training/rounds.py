@@ -62,19 +62,24 @@ class Rounds:
     def until(self, last_round: int) -> Generator[FinishedRound]:
         """Yields each round, and reads the next one's data meanwhile."""
         with concurrent.futures.ThreadPoolExecutor(1, "tff-fedopt-data") as reader:
-            upcoming = reader.submit(self.federation.cohort, self.done + 1)
+            upcoming = reader.submit(self._cohort, self.done + 1)
             for number in range(self.done + 1, last_round + 1):
                 started = time.perf_counter()
                 clients, data = upcoming.result()
                 waited = time.perf_counter() - started
                 if number < last_round:
-                    upcoming = reader.submit(self.federation.cohort, number + 1)
+                    upcoming = reader.submit(self._cohort, number + 1)
                 if not self.federation.local_work.is_equal:
                     self._weigh(clients)
                 is_secret = self.process.is_private and self.federation.sampling.secret
                 with self._keys.of_round(None if is_secret else self.federation.seed, number):
                     output = self._run(clients, data)
                 yield FinishedRound(number, clients, output, time.perf_counter() - started, waited)
+
+    def _cohort(self, number: int) -> tuple[list[int], list[Any]]:
+        clients, data = self.federation.cohort(number)
+        self.store.read_ahead(clients)
+        return clients, data
 
     def commit(self, finished: FinishedRound) -> None:
         output = finished.output

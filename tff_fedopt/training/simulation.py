@@ -173,7 +173,7 @@ def _continued(
     with contextlib.ExitStack() as unless_needed:
         unless_needed.enter_context(folder)
         if before.folder:
-            shutil.copyfile(Path(before.folder.name, _STORE), path)
+            shutil.copytree(before.folder.name, folder.name, dirs_exist_ok=True)
         with contextlib.closing(ClientStore(path, before.done)) as store:
             last = before.done + rounds
             store.check_room(federation.expected_visitors(last), process.client_state_bytes)
