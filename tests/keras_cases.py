@@ -74,6 +74,11 @@ def objective(labels, activation, loss, *metrics, **loss_options):
     )
 
 
+def spectrum(x):
+    mirrored = tf.pad(x, [(0, 0), (2, 1), (0, 0)], "REFLECT")
+    return tf.abs(tf.signal.rfft(tf.pad(mirrored, [(0, 0), (0, 0), (1, 2)], "SYMMETRIC"), [8]))
+
+
 def merges(k):
     def body(x):
         pair = [k.layers.Dense(3)(x), k.layers.Dense(3)(x)]
@@ -219,6 +224,8 @@ CASES = {
     "reshaping": layers(FLAT, MIX, ("RepeatVector", 4), ("Permute", (2, 1)), ("Reshape", (2, 6))),
     "identity": layers(FLAT, MIX, "Identity", ("Activation", "tanh"), ("Rescaling", 2.0, 0.5)),
     "lambda": layers(FLAT, MIX, ("Lambda", lambda x: tf.cumsum(x, 1) * tf.math.erf(x))),
+    "spectra": layers(SERIES, MIX, ("Lambda", spectrum)),
+    "sorting": layers(FLAT, MIX, ("Lambda", tf.sort, {"output_shape": lambda shape: shape})),
     "frozen": layers(FLAT, MIX, ("Dense", 4, {"trainable": False})),
     "regularisers": layers(FLAT, ("Dense", 3, {"kernel_regularizer": "l2"})),
     "activity_regulariser": layers(FLAT, ("Dense", 3, {"activity_regularizer": "l2"})),

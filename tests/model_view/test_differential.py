@@ -19,12 +19,12 @@ KERASES = {"keras_3": keras, "keras_2": tf.keras}
 EVERY = [(name, "keras_3") for name in CASES] + [(name, "keras_2") for name in KERAS_2]
 SAMPLE = [
     *((name, "keras_3") for name in ("unit_norm", "spectral_norm", "one_feature", "focal")),
-    *((name, "keras_3") for name in ("dilated_2d", "hinge", "counts")),
+    *((name, "keras_3") for name in ("dilated_2d", "hinge", "counts", "spectra")),
     *((name, "keras_2") for name in ("float16", "masked_loss")),
 ]
 FOR_KERNELS = [
     *("recurrences", "masked_simple_rnn", "normalisations", "tiled_conv"),
-    *("second_derivative", "nested_layers", "adapters"),
+    *("second_derivative", "nested_layers", "adapters", "relu_recurrences", "frames"),
 ]
 WAYS = "threads", "xla", "threads with every kernel", "threads without rewrites"
 RUNS = [(*case, WAYS[:2]) for case in SAMPLE] + [(n, "keras_3", WAYS[2:3]) for n in FOR_KERNELS]

@@ -78,9 +78,9 @@ def _fill(shape: Any, value: Any) -> Any:
 def _range(_: Any, start: Any, limit: Any, delta: Any) -> Any:
     if all(map(static.is_concrete, (start, limit, delta))):
         return np.arange(start, limit, delta)
-    if listed(delta) != 1:
-        raise LoweringError("It has a step other than 1, and a length that depends on the batch.")
-    return traced(start) + jnp.arange(listed(limit) - listed(start))
+    if (step := listed(delta)) < 1:
+        raise LoweringError("It counts down, and has a length that depends on the batch.")
+    return traced(start) + step * jnp.arange((listed(limit) - listed(start) + step - 1) // step)
 
 
 def _slice(_: Any, x: Any, begin: Any, size: Any) -> Any:

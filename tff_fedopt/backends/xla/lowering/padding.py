@@ -88,6 +88,7 @@ _KEEP_PREFIXES |= {  # elementwise
     *("acosh", "atanh", "eq", "ne", "lt", "le", "gt", "ge", "is_finite", "not", "and", "or", "xor"),
     *("shift_left", "shift_right_logical", "shift_right_arithmetic", "select_n", "copy"),
     *("convert_element_type", "stop_gradient", "one_minus_square"),
+    *("real", "imag", "complex", "conj"),
 }
 
 
@@ -316,6 +317,8 @@ def _ignores_padding(
         return all(params["window_dimensions"][axis] == 1 for axis in axes)
     if name.startswith("cum"):
         return not (params["reverse"] and params["axis"] in axes)
+    if name == "fft":
+        return all(axis < avals[0].ndim - len(params["fft_lengths"]) for axis in axes)
     along: dict[str, Any] = {
         "rev": params.get("dimensions"),
         "sort": [params.get("dimension")],

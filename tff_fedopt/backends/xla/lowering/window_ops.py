@@ -1,4 +1,4 @@
-"""Convolutions and pools of any rank, and their gradients.
+"""Convolutions, pools and mirrored borders of any rank, and their gradients.
 
 Each op takes the node's attributes, then its inputs.
 """
@@ -153,7 +153,18 @@ def _average_pool_gradient(attrs: Any, shape: Any, dy: Any) -> Any:
     return pullback(functools.partial(_average_pool, attrs), zeros, dy)
 
 
+def _mirror_pad(attrs: Any, x: Any, widths: Any) -> Any:
+    return jnp.pad(x, listed(widths), attrs["mode"].s.decode().lower())
+
+
+def _mirror_pad_gradient(attrs: Any, dy: Any, widths: Any) -> Any:
+    shape = [length - sum(pair) for length, pair in zip(dy.shape, listed(widths), strict=True)]
+    return pullback(lambda x: _mirror_pad(attrs, x, widths), jnp.zeros(shape, dy.dtype), dy)
+
+
 OPS: dict[str, Callable[..., Any]] = {
+    "MirrorPad": _mirror_pad,
+    "MirrorPadGrad": _mirror_pad_gradient,
     **_with_gradients("Conv2D", _convolution),
     **_with_gradients("Conv3D", _convolution, "V2"),
     **_with_gradients("DepthwiseConv2dNative", _depthwise),
