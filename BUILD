@@ -307,6 +307,7 @@ py_library(
         "tff_fedopt/training/sampling.py",
         "tff_fedopt/training/scoring.py",
         "tff_fedopt/training/simulation.py",
+        "tff_fedopt/training/state_files.py",
         "tff_fedopt/training/tables.py",
     ],
     data = ["tff_fedopt/__init__.pyi"],

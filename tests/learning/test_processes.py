@@ -37,6 +37,26 @@ def test_bad_clients_are_counted_and_change_nothing(options):
     assert dirty.metrics["client_work"]["clients"] == {"valid": 3, "empty": 1, "non_finite": 2}
 
 
+def test_a_server_optimizer_of_tffs_kind_may_branch_on_a_tensor():
+    class Signed(tff.learning.optimizers.Optimizer):
+        def initialize(self, specs):
+            return ()
+
+        def next(self, state, weights, gradients):
+            if tf.reduce_sum(gradients[0]) > 0:
+                step = -0.5
+            else:
+                step = 0.25
+            return state, [weights[0] + step]
+
+    process = tff_fedopt.build_fed_opt(
+        q.model_fn, client_learning_rate=q.RATE, server_optimizer=Signed()
+    )
+    for centre, expected in ((1, 0.25), (-1, -0.5)):
+        state, _ = process.next(process.initialize(), [q.client(1, centre, 2, 1)])
+        assert state.global_model_weights.trainable[0] == expected
+
+
 def test_bad_clients_and_bad_rounds_leave_control_variates_alone():
     process = tff_fedopt.build_scaffold(
         q.model_fn, client_learning_rate=q.RATE, server_optimizer=tff_fedopt.optimizers.adam(0.1)

@@ -241,6 +241,23 @@ def test_a_keras_2_layer_may_branch_on_a_tensor():
     helpers.assert_close(result.model_weights.trainable, [kernel - 0.1 * gradient])
 
 
+def test_a_forward_pass_that_the_user_has_changed_is_the_one_that_trains():
+    def model_fn():
+        stack = [keras.Input((4,)), keras.layers.Dense(4, use_bias=False)]
+        spec, loss = (tf.TensorSpec([None, 4]),) * 2, keras.losses.MeanSquaredError()
+        model = tff_fedopt.from_keras_model(keras.Sequential(stack), loss, spec)
+        usual = model.forward_pass
+        model.forward_pass = lambda batch, training: usual((batch[0], -batch[1]), training)
+        return model
+
+    x, y = helpers.normal((3, 4), (3, 4))
+    process = BUILDERS["ours"](model_fn)
+    (kernel,) = process.initialize().global_model_weights.trainable
+    result = tff_fedopt.simulate(process, {0: (x, y)}, rounds=1, batch_size=3)
+    gradient = 2 * x.T @ (x @ kernel + y) / y.size
+    helpers.assert_close(result.model_weights.trainable, [kernel - 0.1 * gradient])
+
+
 def distributed(inner):
     model = keras.Sequential([keras.Input((None, 4)), keras.layers.TimeDistributed(inner)])
     spec = (tf.TensorSpec([None, None, 4]),) * 2

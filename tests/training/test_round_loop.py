@@ -113,8 +113,9 @@ def test_a_state_that_could_not_be_written_fails_the_checkpoint(tmp_path):
     store = ClientStore(tmp_path / "clients.sqlite", memory_bytes=0)
     (tmp_path / "clients" / "7_0.arrays").mkdir(parents=True)
     store.put(7, LARGE)
-    with pytest.raises(IsADirectoryError):
-        store.save(1)
+    for _ in range(2):
+        with pytest.raises(IsADirectoryError):
+            store.save(1)
     store.close()
 
 

@@ -71,6 +71,12 @@ def adopted(model: Any) -> Any:
     return ours
 
 
+def inlined_pass(model: Any) -> Callable[..., Any]:
+    """`forward_pass`; if ours, without its `tf.function`, whose gradient is slower to trace."""
+    is_ours = type(model) is _KerasModel and "forward_pass" not in vars(model)
+    return model.plain_pass if is_ours else model.forward_pass
+
+
 def require_tensorflow_backend() -> None:
     if (backend := keras.backend.backend()) != "tensorflow":
         raise InputError(
@@ -201,11 +207,10 @@ class _KerasModel(tff.learning.models.VariableModel):
 
     @tf.function(autograph=False)
     def forward_pass(self, batch_input: Any, training: bool = True) -> Any:
-        return self.inline_pass(batch_input, training)
+        return self.plain_pass(batch_input, training)
 
     @of_tensorflow.autograph_left_to_keras
-    def inline_pass(self, batch_input: Any, training: bool) -> Any:
-        """In the caller's graph. A function's gradient is slower to trace, and loses shapes."""
+    def plain_pass(self, batch_input: Any, training: bool) -> Any:
         inputs, labels = _pair(batch_input)
         stale = {id(term): term for term in self._model.losses}  # in a graph Keras 2 keeps them all
         predictions = self._predict(inputs, training)

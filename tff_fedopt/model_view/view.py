@@ -105,7 +105,7 @@ class ModelView:
         @tf.function(autograph=False)
         def train(batch: Any) -> tuple[tf.Tensor, list[Any]]:
             with tf.GradientTape() as tape:
-                loss = getattr(model, "inline_pass", model.forward_pass)(batch, training=True).loss
+                loss = keras_models.inlined_pass(model)(batch, training=True).loss
             return loss, _filled(tape.gradient(loss, self._trainable), self._trainable)
 
         @tf.function(autograph=False)

@@ -21,11 +21,12 @@ from tff_fedopt.errors import InputError
 from tff_fedopt.learning.processes import FedOptProcess
 from tff_fedopt.support import checks, seeds, server_state
 from tff_fedopt.training import divergence
-from tff_fedopt.training.client_store import ClientStore, Leaves
+from tff_fedopt.training.client_store import ClientStore
 from tff_fedopt.training.federation import Federation
 from tff_fedopt.training.local_work import LocalWork
 from tff_fedopt.training.rounds import Rounds
 from tff_fedopt.training.sampling import Sampling
+from tff_fedopt.training.state_files import Leaves
 
 type ClientData = tff.simulation.datasets.ClientData
 _STORE = "clients.sqlite"
