@@ -43,10 +43,7 @@ def test_a_server_optimizer_of_tffs_kind_may_branch_on_a_tensor():
             return ()
 
         def next(self, state, weights, gradients):
-            if tf.reduce_sum(gradients[0]) > 0:
-                step = -0.5
-            else:
-                step = 0.25
+            step = -0.5 if tf.reduce_sum(gradients[0]) > 0 else 0.25
             return state, [weights[0] + step]
 
     process = tff_fedopt.build_fed_opt(

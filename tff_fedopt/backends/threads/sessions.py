@@ -26,7 +26,7 @@ def config_for(graph_def: tf.compat.v1.GraphDef, alone: bool) -> tf.compat.v1.Co
     )
     rewrites = config.graph_options.rewrite_options
     rewrites.meta_optimizer_iterations = rewrites.ONE
-    # These take long and find nothing on a CPU.
+    # These take long, and rounds are no faster for them.
     rewrites.layout_optimizer = rewrites.implementation_selector = rewrites.OFF
     rewrites.memory_optimization, rewrites.disable_tfg_optimizer = rewrites.NO_MEM_OPT, True
     if not any(node.op.endswith("While") for node in nodes.every_node(graph_def)):
