@@ -23,12 +23,16 @@ def run():
     )
 
 
-@pytest.mark.parametrize("memory_bytes", [1 << 30, 700], ids=["in memory", "partly on disk"])
-def test_a_run_in_pieces_is_the_whole_run(run, memory_bytes, monkeypatch):
+@pytest.mark.parametrize(
+    ("memory_bytes", "file_bytes"),
+    [(1 << 30, 1 << 30), (700, 1 << 30), (700, 0)],
+    ids=["in memory", "partly in the database", "partly in files"],
+)
+def test_a_run_in_pieces_is_the_whole_run(run, memory_bytes, file_bytes, monkeypatch):
     whole = run(rounds=7)
     store = functools.partial(ClientStore, memory_bytes=memory_bytes)
     monkeypatch.setattr(simulation, "ClientStore", store)
-    monkeypatch.setattr(client_store, "_FILE_BYTES", 0)
+    monkeypatch.setattr(client_store, "_FILE_BYTES", file_bytes)
     first = run(rounds=2)
     for _ in range(2):  # going on leaves the earlier result as it was
         last = run(rounds=2, resume=run(rounds=3, resume=first))

@@ -185,7 +185,7 @@ class _Run:
                 with self._interrupts.allowed():
                     finished = next(upcoming)
                     row, clients = self._rows(finished)
-                with self._timed("checkpoints"):  # it writes the states that memory has no room for
+                with self._timed("checkpoints"):  # it may wait for clients' states to be written
                     rounds.commit(finished)
                 self._record(finished, row, clients)
                 if rounds.done % settings.rounds_per_eval == 0:

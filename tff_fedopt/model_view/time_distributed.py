@@ -29,8 +29,9 @@ _BY_EXAMPLE = {
 def methods_for(layer: Any) -> dict[str, Any]:
     if type(layer).call is not layers.TimeDistributed.call:
         return {}
-    is_by_example = all(map(_is_by_example, of_keras.layers_within(layer.layer)))
-    return {"call": functools.partial(_at_once if is_by_example else _by_step, layer, layer.call)}
+    if all(map(_is_by_example, of_keras.layers_within(layer.layer))):
+        return {"call": functools.partial(_at_once, layer.call)}
+    return {"call": functools.partial(_by_step, layer, layer.call)}
 
 
 def _by_step(layer: Any, call: Callable[..., Any], inputs: Any, **options: Any) -> Any:
@@ -42,7 +43,7 @@ def _by_step(layer: Any, call: Callable[..., Any], inputs: Any, **options: Any) 
     return call(inputs, **options)
 
 
-def _at_once(_: Any, call: Callable[..., Any], inputs: Any, **options: Any) -> Any:
+def _at_once(call: Callable[..., Any], inputs: Any, **options: Any) -> Any:
     """Gives `call` one step of a longer batch."""
     if (mask := options.get("mask")) is not None:
         options["mask"] = _regrouped(mask, [None, 1], [-1, 1])

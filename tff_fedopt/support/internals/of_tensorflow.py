@@ -51,7 +51,7 @@ def remember_types() -> None:
 
 @contextlib.contextmanager
 def fast_tracing() -> Iterator[None]:
-    """A graph that is to be serialised loses each op's Python stack, which is slow to record."""
+    """Collects no garbage, and records no op's Python stack, which serialising would lose."""
     none = _EXTRACT_STACK(sys.getrecursionlimit())
     before, tf_stack.extract_stack = tf_stack.extract_stack, lambda stacklevel=1: none
     try:
